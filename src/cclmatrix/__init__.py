@@ -1,0 +1,3 @@
+"""One matrix for NCCL, RCCL and Gloo CI."""
+
+__version__ = "0.1.0"

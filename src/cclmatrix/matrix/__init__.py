@@ -1,0 +1,1 @@
+"""YAML with positions, to a validated model, to a `Plan`."""
