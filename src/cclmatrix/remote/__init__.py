@@ -1,0 +1,1 @@
+"""Everything that crosses the network: GitHub's API and wheel indexes."""
