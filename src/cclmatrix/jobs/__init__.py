@@ -1,0 +1,1 @@
+"""Run a `Job`: the same code on a CI runner and on a laptop."""
