@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from html.parser import HTMLParser
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import requests
@@ -13,7 +18,9 @@ from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
+from cclmatrix import process
 from cclmatrix.errors import CheckFailed
+from cclmatrix.matrix.plan import DEFAULT_INDEX
 from cclmatrix.remote.http import (
     Http,
     Unreachable,
@@ -25,6 +32,9 @@ from cclmatrix.remote.http import (
 from cclmatrix.retry import RetryPolicy, Transient
 
 ANSWER_SECONDS = 8.0
+ANY_PYTHON = "any"
+_CPYTHON_ABI = re.compile(r"cp3(\d+)m?(t?)")
+_PYPI = "https://pypi.org/simple"
 _JSON_PAGE = "application/vnd.pypi.simple.v1+json"
 
 
@@ -36,6 +46,19 @@ class NotListed(CheckFailed):
 class Wheel:
     version: Version  # with its local label: 2.13.0+cu130
     tags: frozenset[Tag]
+
+    @property
+    def linux_pythons(self) -> set[str]:
+        """The Pythons that it serves on Linux: 3.12, 3.14t, or ANY_PYTHON."""
+        return {
+            f"3.{abi[1]}{abi[2]}" if (abi := _CPYTHON_ABI.fullmatch(tag.abi)) else ANY_PYTHON
+            for tag in self.tags
+            if "linux" in tag.platform or tag.platform == "any"
+        }
+
+    def serves(self, python: str | None) -> bool:
+        """`python` is a series, such as 3.12; None stands for whichever is at hand."""
+        return bool(self.linux_pythons & {python, ANY_PYTHON} if python else self.linux_pythons)
 
 
 def why_no_answer(index: str, retry: RetryPolicy) -> str | None:
@@ -49,10 +72,57 @@ def why_no_answer(index: str, retry: RetryPolicy) -> str | None:
 
 def list_wheels(index: str, retry: RetryPolicy, project: str = "torch") -> list[Wheel]:
     """Oldest first, without yanked files. Raises `Unreachable`, `NotListed` or `CheckFailed`."""
-    names = Http(retry, timeout=ANSWER_SECONDS).get(
-        _page_url(index, project), _file_names, headers={"Accept": f"{_JSON_PAGE}, text/html;q=0.5"}
-    )
-    return sorted(_wheels(names), key=lambda wheel: wheel.version)
+    if index == DEFAULT_INDEX:
+        names = []
+        for page in _pages_of_pip(project):
+            with suppress(NotListed):
+                names += _read_page(page, retry)
+    else:
+        names = _read_page(_page_url(index, project), retry)
+    return sorted(_wheels(names, project), key=lambda wheel: wheel.version)
+
+
+def first_listing(indexes: Sequence[str], retry: RetryPolicy) -> tuple[str, list[Wheel]]:
+    """The first index that answers, as a job would choose it, and its torch wheels."""
+    for index in indexes[:-1]:
+        with suppress(Unreachable, CheckFailed):
+            return index, list_wheels(index, retry)
+    return indexes[-1], list_wheels(indexes[-1], retry)
+
+
+def index_title(index: str) -> str:
+    return "pip's default index" if index == DEFAULT_INDEX else printable_url(index)
+
+
+def _pages_of_pip(project: str) -> list[str]:
+    """Every page that pip, as it is configured here, would look at."""
+    listed = process.capture([sys.executable, "-m", "pip", "config", "list"]).stdout
+    configured = dict(re.findall(r"^(\S+?)='(.*)'$", listed.replace("\\n", " "), re.MULTILINE))
+
+    def setting(name: str) -> list[str]:
+        values = [
+            os.environ.get(f"PIP_{name.upper().replace('-', '_')}"),  # holds without pip, too
+            configured.get(f"install.{name}"),
+            configured.get(f"global.{name}"),
+        ]
+        return next(filter(None, values), "").split()
+
+    indexes = (setting("index-url") or [_PYPI]) + setting("extra-index-url")
+    if "".join(setting("no-index")).lower() in ("1", "true", "yes", "on"):
+        indexes = []
+    return [_page_url(index, project) for index in indexes] + setting("find-links")
+
+
+def _read_page(page: str, retry: RetryPolicy) -> list[str]:
+    if page.startswith(("http://", "https://")):
+        accept = {"Accept": f"{_JSON_PAGE}, text/html;q=0.5"}
+        return Http(retry, timeout=ANSWER_SECONDS).get(page, _file_names, headers=accept)
+    folder = Path(unquote(urlsplit(page).path) if page.startswith("file:") else page)
+    if not folder.is_dir():
+        raise NotListed(f"{folder} is not a folder")
+    if (folder / "index.html").is_file():
+        return _linked_names((folder / "index.html").read_text(errors="replace"))
+    return [file.name for file in folder.iterdir()]
 
 
 def _page_url(index: str, project: str) -> str:
@@ -72,9 +142,7 @@ def _file_names(response: requests.Response) -> list[str]:
     _require_page(response)
     page = body(response).decode(errors="replace")
     if not response.headers.get("Content-Type", "").startswith(_JSON_PAGE):
-        links = _Links()
-        links.feed(page)
-        return links.file_names
+        return _linked_names(page)
     try:
         files = json.loads(page)["files"]
         return [str(file["filename"]) for file in files if not file.get("yanked")]
@@ -82,13 +150,20 @@ def _file_names(response: requests.Response) -> list[str]:
         raise CheckFailed(f"{printable_url(response.url)} is not an index page.") from None
 
 
-def _wheels(file_names: Iterable[str]) -> Iterable[Wheel]:
+def _wheels(file_names: Iterable[str], project: str) -> Iterable[Wheel]:
     for name in file_names:
         try:
-            _, version, _, tags = parse_wheel_filename(name)
+            distribution, version, _, tags = parse_wheel_filename(name)
         except InvalidWheelFilename:
             continue
-        yield Wheel(version=version, tags=tags)
+        if distribution == project:
+            yield Wheel(version=version, tags=tags)
+
+
+def _linked_names(html: str) -> list[str]:
+    links = _Links()
+    links.feed(html)
+    return links.file_names
 
 
 class _Links(HTMLParser):

@@ -1,0 +1,97 @@
+"""The torch wheels that PyTorch has published, as far as can be known offline.
+
+The source is the build matrix of each release, in pytorch/test-infra's
+tools/scripts/generate_binary_build_matrix.py. An index may hold more, so this only warns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from cclmatrix.backends import Vendor
+from cclmatrix.errors import Problem
+from cclmatrix.matrix.plan import Job, Plan
+
+_PYTORCH_INDEX = "https://download.pytorch.org/whl/"
+
+# Releases, Pythons, CUDA, ROCm. An empty cell is not known, and rules out nothing.
+_TABLE = (
+    ("2.6.0", "3.9 3.10 3.11 3.12 3.13 3.13t", "11.8 12.4 12.6", "6.1 6.2.4"),
+    ("2.7.0 2.7.1", "3.9 3.10 3.11 3.12 3.13 3.13t", "11.8 12.6 12.8", "6.2.4 6.3"),
+    ("2.8.0", "3.9 3.10 3.11 3.12 3.13 3.13t", "12.6 12.8 12.9", "6.3 6.4"),
+    ("2.9.0 2.9.1", "3.10 3.11 3.12 3.13 3.13t 3.14 3.14t", "12.6 12.8 13.0", "6.3 6.4"),
+    ("2.10.0", "3.10 3.11 3.12 3.13 3.13t 3.14 3.14t", "12.6 12.8 13.0", "7.0 7.1"),
+    ("2.11.0", "3.10 3.11 3.12 3.13 3.13t 3.14 3.14t", "12.6 12.8 13.0", "7.1 7.2"),
+    ("2.12.0 2.12.1 2.13.0", "3.10 3.11 3.12 3.13 3.14 3.14t", "12.6 13.0 13.2", "7.1 7.2"),
+    ("2.14.0 2.14.1", "3.10 3.11 3.12 3.13 3.14 3.14t", "12.6 13.0 13.2", "7.2 7.14"),
+    ("2.15.0 2.16.0", "3.11 3.12 3.13 3.14 3.14t 3.15 3.15t", "", ""),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Release:
+    pythons: list[str]
+    toolkits: Mapping[str, list[str]]
+
+
+_RELEASES = {
+    version: _Release(
+        pythons=pythons.split(), toolkits={"cuda": cuda.split(), "rocm": rocm.split()}
+    )
+    for versions, pythons, cuda, rocm in _TABLE
+    for version in versions.split()
+}
+
+
+def ruled_out(plan: Plan) -> list[Problem]:
+    """One warning for each target whose torch wheel the table says was never built."""
+    return sorted(
+        {
+            Problem(job.place, f"{cause} `generate --check --online` asks the index itself.")
+            for job in plan.jobs.values()
+            if not job.disabled
+            for cause in _causes(job)
+        }
+    )
+
+
+def known_toolkit_versions(vendor: Vendor) -> set[str]:
+    return {
+        version
+        for release in _RELEASES.values()
+        for version in release.toolkits.get(vendor.toolkit, ())
+    }
+
+
+def python_series(python: str) -> str:
+    """What a wheel is built for: 3.12 for 3.12.4, and 3.14t for 3.14.1t."""
+    return ".".join(python.removesuffix("t").split(".")[:2]) + "t" * python.endswith("t")
+
+
+def _causes(job: Job) -> Iterator[str]:
+    version = (job.torch.exact_version or "").partition("+")[0]
+    release = _RELEASES.get(version) or _RELEASES.get(f"{version}.0")
+    if not release or not job.torch.indexes or not job.torch.indexes[0].startswith(_PYTORCH_INDEX):
+        return
+    if job.python and (python := python_series(job.python)) not in release.pythons:
+        others = (name for name, other in _RELEASES.items() if python in other.pythons)
+        yield _explain(version, f"Python {python}", release.pythons, others)
+    if job.toolkit:
+        vendor, wanted = job.toolkit.vendor, job.toolkit.version
+        built = release.toolkits.get(vendor.toolkit)
+        if built and wanted not in built:
+            others = (
+                name
+                for name, other in _RELEASES.items()
+                if wanted in other.toolkits[vendor.toolkit]
+            )
+            yield _explain(version, f"{vendor.toolkit_title} {wanted}", built, others)
+
+
+def _explain(version: str, wanted: str, built: list[str], other_releases: Iterable[str]) -> str:
+    cause = f"torch {version} has no published wheel for {wanted}, only for {', '.join(built)}."
+    if others := list(other_releases):
+        span = others[0] if len(others) == 1 else f"{others[0]} to {others[-1]}"
+        return f"{cause} {wanted} has torch {span}."
+    return cause
