@@ -1,0 +1,106 @@
+"""What to run, on what, and for how long."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from cclmatrix.errors import CannotRunHere
+
+AUTO = "auto"
+DEFAULT_TIMEOUT = 60.0
+
+
+class TooFewDevices(CannotRunHere):
+    """The backend needs GPUs that this machine does not show."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`module:function`, called on each rank as `function(world, **arguments)`."""
+
+    target: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)  # JSON
+
+
+@dataclass(frozen=True, kw_only=True)
+class Script:
+    """A torchrun-style program, which starts its own process group."""
+
+    target: str  # a path, or a module's name
+    arguments: tuple[str, ...] = ()
+    is_module: bool = False
+    spawn: bool = False  # a new interpreter for each rank, not a fork
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    timeout: float = DEFAULT_TIMEOUT  # seconds inside one operation or the rendezvous
+    deadline: float | None = None  # seconds for the whole run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What the user asked for. A probe of the machine turns it into a `Setup`."""
+
+    backend: str = AUTO
+    device: str | None = None  # torch's device type; None is the backend's own
+    ranks: int | None = None  # on this machine; None is one for each GPU, or four without any
+    imports: tuple[str, ...] = ()  # modules that register backends
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment:
+    """What one machine runs."""
+
+    host: str
+    python: str
+    torch: str
+    toolkit: str | None = None  # "CUDA 13.0"
+    library: str | None = None  # "NCCL 2.30.7"
+    library_path: str | None = None  # of the shared object that is really loaded
+    devices: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Environment:
+        return cls(**{**fields, "devices": tuple(fields["devices"])})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """A backend that is known to be usable here."""
+
+    backend: str  # our name: "rccl"
+    torch_backend: str  # torch's name: "nccl"
+    device: str
+    ranks: int
+    reason: str  # why this backend
+    environment: Environment
+    imports: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Setup:
+        environment = Environment.from_json(fields["environment"])
+        return cls(**{**fields, "environment": environment, "imports": tuple(fields["imports"])})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    """One supervisor and the ranks that it starts. A machine may hold several."""
+
+    first_rank: int
+    rank_count: int
+    environment: Environment
+
+    @property
+    def ranks(self) -> range:
+        return range(self.first_rank, self.first_rank + self.rank_count)
+
+    @property
+    def host(self) -> str:
+        return self.environment.host
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Node:
+        return cls(**{**fields, "environment": Environment.from_json(fields["environment"])})
