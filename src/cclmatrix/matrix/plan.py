@@ -26,6 +26,7 @@ _TREE_PLACEHOLDER = re.compile(r"\{tree:([^{}]+)\}")
 class Aws:
     role: str
     region: str
+    duration: float | None = None  # seconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,7 +189,7 @@ class Plan:
     tool: str
     workflows: tuple[Workflow, ...]
     retry: RetryPolicy = field(default_factory=RetryPolicy)
-    utility_labels: tuple[str, ...] = ("ubuntu-24.04",)  # where gates and path filters run
+    gate_labels: tuple[str, ...] = ("ubuntu-24.04",)  # where gates and path filters run
     warnings: tuple[Problem, ...] = ()
 
     @cached_property
@@ -207,3 +208,8 @@ class Plan:
             hint = did_you_mean(job_id, self.jobs)
             raise BadInput(f"unknown job '{job_id}'.{hint} `cclmatrix list` shows them all.")
         return self.jobs[job_id]
+
+
+def github_key(job_id: str) -> str:
+    """The job's key in a workflow file, where GitHub allows no dot."""
+    return re.sub(r"^(?=\d)|[^\w-]", "_", job_id)

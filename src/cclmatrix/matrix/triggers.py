@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+FOR_A_BASE_BRANCH = ("pull_request", "merge_group")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
@@ -15,6 +17,23 @@ class Rule:
     tags: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     expression: str | None = None
+
+    @property
+    def is_about_events_only(self) -> bool:
+        return self == Rule(events=self.events)
+
+    def always_holds(self, event: str) -> bool:
+        return self.is_about_events_only and event in self.events
+
+    def may_hold(self, event: str, triggers: Triggers) -> bool:
+        if self.events and event not in self.events:
+            return False
+        if self.labels and event != "pull_request":
+            return False
+        if self.tags:
+            return triggers.runs_for_tags(event)
+        # A branch alone means runs on that branch; pull requests into it must be named.
+        return not self.branches or bool(self.events) or event not in FOR_A_BASE_BRANCH
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,3 +50,9 @@ class Triggers:
     events: Mapping[str, object]
     # By event. The last pattern that matches a file decides, and '!' leaves the file out.
     paths: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def runs_for_tags(self, event: str) -> bool:
+        if event != "push":
+            return event not in (*FOR_A_BASE_BRANCH, "schedule", "workflow_run")
+        filters = self.events[event]
+        return not isinstance(filters, dict) or any(key.startswith("tags") for key in filters)

@@ -1,0 +1,86 @@
+"""The keys of matrix/project.yaml."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from cclmatrix.matrix.plan import Executor
+from cclmatrix.matrix.section import Section
+from cclmatrix.matrix.values import (
+    Constant,
+    Duration,
+    Line,
+    Name,
+    OneOrMany,
+    RawYaml,
+    Requirement,
+    matching,
+    one_of,
+)
+from cclmatrix.retry import RetryPolicy
+
+ExecutorName = Annotated[Executor, one_of("plain", "test-infra-v2", "test-infra-v3")]
+RoleArn = Annotated[
+    str, matching(r"arn:aws[\w-]*:iam::\d{12}:role/[\w+=,.@/-]+", "the ARN of an IAM role")
+]
+Region = Annotated[str, matching(r"[a-z]+(-[a-z]+)+-\d+", "an AWS region, such as us-east-1")]
+Size = Annotated[str, matching(r"[1-9]\d*[mgMG][bB]?", "a size, such as 8g")]
+
+
+class RetrySpec(Section):
+    """Exponential backoff. What is left out keeps the project's value."""
+
+    attempts: int | None = Field(None, ge=1, le=100)
+    delay: Duration | None = None
+    factor: float | None = Field(None, ge=1, le=100)
+    max_delay: Duration | None = None
+    jitter: float | None = Field(None, ge=0, le=1)
+
+    def over(self, policy: RetryPolicy) -> RetryPolicy:
+        return RetryPolicy(**{**vars(policy), **self.model_dump(exclude_none=True)})
+
+
+class AwsSpec(Section):
+    """A role that the job assumes by OIDC."""
+
+    role: RoleArn
+    region: Region
+    duration: Duration | None = Field(None, description="How long the credentials last.")
+
+
+class RunnerSpec(Section):
+    """A kind of machine."""
+
+    stand_ins: ClassVar[Mapping[str, object]] = {"labels": "unknown"}
+
+    labels: OneOrMany[Constant] = Field(min_length=1, description="GitHub's runs-on.")
+    executor: ExecutorName = "plain"
+    gpus: int = Field(0, ge=0, description="GPUs on each node.")
+    container: Line | None = Field(
+        None, description="An image. May hold {cuda}, {rocm}, {python}, {torch} or {tree:FOLDER}."
+    )
+    container_options: OneOrMany[Constant] = Field((), description="More flags for the container.")
+    shm_size: Size = "8g"
+    aws: AwsSpec | None = None
+    environment: Constant | None = Field(None, description="A GitHub deployment environment.")
+    with_: dict[Line, RawYaml] = Field({}, description="Inputs for a test-infra executor.")
+    launcher: Annotated[Literal["slurm"], one_of("slurm")] | None = None
+    partition: Line | None = Field(None, description="Slurm's partition.")
+    account: Line | None = Field(None, description="Slurm's account.")
+    launcher_flags: OneOrMany[Line] = Field((), description="More flags for the allocation.")
+
+
+class ProjectSpec(Section):
+    """What every workflow shares."""
+
+    stand_ins: ClassVar[Mapping[str, object]] = {"tool": "."}
+
+    tool: Requirement = Field(description="How a runner installs cclmatrix: a pip requirement.")
+    runners: dict[Name, RunnerSpec] = Field(min_length=1)
+    retry: RetrySpec = Field(default_factory=RetrySpec.model_construct)
+    gate_labels: OneOrMany[Constant] = Field(
+        ("ubuntu-24.04",), min_length=1, description="Where gates and path filters run."
+    )

@@ -1,0 +1,195 @@
+"""The base of every mapping in a matrix file: it validates, and remembers where it stood."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from cclmatrix import yamlfile
+from cclmatrix.errors import Place, Problem, did_you_mean
+from cclmatrix.matrix.values import Bare, fold, kind_of
+
+S = TypeVar("S", bound="Section")
+
+_EXPECTED = {
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "dict_type": "a mapping",
+    "finite_number": "a number",
+    "float_parsing": "a number",
+    "float_type": "a number",
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "tuple_type": "a list",
+}
+
+
+class _Located(dict[str, object]):
+    def __init__(self, node: yamlfile.Mapping) -> None:
+        super().__init__({key: _data(value) for key, value in node.values.items()})
+        self.node = node
+
+
+class _AlreadyReported(ValueError):
+    pass
+
+
+def _allow_shorthand(schema: dict[str, Any], model: type[Section]) -> None:
+    schema["type"] = ["object", *model.shorthand_types]
+
+
+class Section(BaseModel):
+    """A wrong key is reported and then left out, so that one reading finds every fault."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        json_schema_extra=_allow_shorthand,
+        alias_generator=lambda name: name.rstrip("_").replace("_", "-"),
+    )
+    # Takes the place of a required key that is wrong or absent, so that checking can go on.
+    stand_ins: ClassVar[Mapping[str, object]] = {}
+    # The JSON types that `from_shorthand` takes, for editors.
+    shorthand_types: ClassVar[tuple[str, ...]] = ()
+    _node: yamlfile.Mapping | None = PrivateAttr(default=None)
+
+    @classmethod
+    def read(cls: type[S], node: yamlfile.Node, problems: list[Problem]) -> S | None:
+        """Add the faults to `problems`, and return as much as could be understood."""
+        try:
+            return cls.model_validate(_data(node), context=problems)
+        except ValidationError as failure:
+            problems += (Problem(node.place, _cause(error)) for error in _unreported(failure))
+            return None
+
+    @classmethod
+    def from_shorthand(cls, value: object) -> dict[str, object]:
+        """The keys that `value`, which is no mapping, stands for."""
+        if value is None:
+            return {}
+        some_keys = ", ".join(list(_keys(cls).values())[:3])
+        raise ValueError(
+            f"expected a mapping with keys such as {some_keys}, found {kind_of(value)}."
+        )
+
+    @classmethod
+    def why_unknown(cls, key: str) -> str:
+        keys = _keys(cls).values()
+        return f"unknown key '{key}'." + (did_you_mean(key, keys) or f" Known: {', '.join(keys)}.")
+
+    def place(self, *path: str | int) -> Place:
+        """Where the value at `path` stands, or the nearest thing around it."""
+        return _locate(self._node, path) if self._node else Place("matrix")
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _validate(
+        cls: type[S], value: object, handler: ModelWrapValidatorHandler[S], info: ValidationInfo
+    ) -> S:
+        if not isinstance(value, _Located):
+            return handler(value if isinstance(value, dict) else cls.from_shorthand(value))
+        node, problems = value.node, info.context
+        assert isinstance(problems, list)
+        fields = cls._known_fields(value, problems)
+        try:
+            section = handler(fields)
+        except ValidationError as failure:
+            problems += (_problem(node, error) for error in _unreported(failure))
+            wrong = {error["loc"][0] for error in failure.errors() if error["loc"]}
+            usable = {key: item for key, item in fields.items() if key not in wrong}
+            try:
+                section = handler({**cls.stand_ins, **usable})
+            except ValidationError:
+                raise _AlreadyReported from None
+        section._node = node
+        return section
+
+    @classmethod
+    def _known_fields(cls, value: _Located, problems: list[Problem]) -> dict[str, object]:
+        fields: dict[str, object] = {}
+        for typed, item in value.items():
+            key, place = _keys(cls).get(fold(typed)), value.node.key_places[typed]
+            if key is None:
+                problems.append(Problem(place, cls.why_unknown(typed)))
+            elif key in fields:
+                problems.append(Problem(place, f"the key '{key}' is repeated, as '{typed}'."))
+            else:
+                # `env:` with every line below it commented out is an empty mapping.
+                fields[key] = {} if item is None and key in _mapping_keys(cls) else item
+        return fields
+
+
+@cache
+def _keys(model: type[Section]) -> dict[str, str]:
+    keys = (field.alias or name.rstrip("_") for name, field in model.model_fields.items())
+    return {fold(key): key for key in keys}
+
+
+@cache
+def _mapping_keys(model: type[Section]) -> set[str | None]:
+    return {field.alias for field in model.model_fields.values() if field.default == {}}
+
+
+def _data(node: yamlfile.Node) -> object:
+    if isinstance(node, yamlfile.Mapping):
+        return _Located(node)
+    if isinstance(node, yamlfile.Sequence):
+        return [_data(item) for item in node.items]
+    if node.is_null:
+        return None
+    return node.text if node.style else Bare(node.text)
+
+
+def _locate(node: yamlfile.Node, path: tuple[str | int, ...]) -> Place:
+    for index, step in enumerate(path):
+        if isinstance(node, yamlfile.Sequence) and isinstance(step, int):
+            node = node.items[step] if step < len(node.items) else node
+        elif isinstance(node, yamlfile.Mapping) and isinstance(step, str):
+            alike = (key for key in node.values if fold(key) == fold(step))
+            key = step if step in node.values else next(alike, None)
+            if key is None:
+                break
+            if path[index + 1 :] == ("[key]",):
+                return node.key_places[key]
+            node = node.values[key]
+    return node.place
+
+
+def _unreported(failure: ValidationError) -> list[ErrorDetails]:
+    errors = failure.errors(include_url=False)
+    return [e for e in errors if not isinstance(e.get("ctx", {}).get("error"), _AlreadyReported)]
+
+
+def _problem(node: yamlfile.Mapping, error: ErrorDetails) -> Problem:
+    keys = [step for step in error["loc"] if isinstance(step, str) and step != "[key]"]
+    place = _locate(node, error["loc"])
+    if error["type"] == "missing":
+        return Problem(place, f"the key '{keys[-1]}' is missing.")
+    return Problem(place, f"{keys[-1]}: {_cause(error)}" if keys else _cause(error))
+
+
+def _cause(error: ErrorDetails) -> str:
+    context: dict[str, Any] = error.get("ctx", {})
+    if error["type"] == "value_error":
+        return str(context["error"])
+    if error["type"] == "missing":
+        return f"the key '{error['loc'][-1]}' is missing."
+    if error["type"] == "too_short":
+        return "give at least one."
+    if error["type"] in _EXPECTED:
+        return f"expected {_EXPECTED[error['type']]}, found {kind_of(error['input'])}."
+    return f"{error['msg'].replace('Input should', 'must')}, not {kind_of(error['input'])}."

@@ -1,0 +1,167 @@
+"""Multiply each target's lists into single targets, and apply `exclude`."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from cclmatrix.backends import AMD, BACKENDS, NVIDIA
+from cclmatrix.errors import Place, did_you_mean
+from cclmatrix.matrix.faults import Faults
+from cclmatrix.matrix.plan import Toolkit, Torch
+from cclmatrix.matrix.workflow_model import AxesSpec, TargetSpec, WorkflowSpec
+
+MAX_JOBS = 5000  # of one workflow
+PLAIN_VARIANT = "default"  # adds nothing to the id
+_AXES = tuple(AxesSpec.model_fields)
+_TORCH_INDEX = "https://download.pytorch.org/whl"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Target:
+    spec: TargetSpec
+    runner: str
+    cuda: str | None
+    rocm: str | None
+    python: str | None
+    torch: str
+    variant: str
+
+    @property
+    def toolkit(self) -> Toolkit | None:
+        if self.cuda:
+            return Toolkit(vendor=NVIDIA, version=self.cuda)
+        return Toolkit(vendor=AMD, version=self.rocm) if self.rocm else None
+
+    @property
+    def id_suffix(self) -> str:
+        parts = (
+            self.cuda and f"cuda{self.cuda}",
+            self.rocm and f"rocm{self.rocm}",
+            self.python and f"py{self.python}",
+            self.torch,
+            self.variant if self.variant != PLAIN_VARIANT else None,
+        )
+        return "-".join(filter(None, parts))
+
+    @property
+    def indexes(self) -> tuple[str, ...]:
+        if not Torch(request=self.torch).from_index:
+            return ()
+        tag = self.toolkit.wheel_tag if self.toolkit else "cpu"
+        if self.torch == "nightly" or ".dev" in self.torch:
+            tag = f"nightly/{tag}"
+        elif self.torch == "test" or "rc" in self.torch:
+            tag = f"test/{tag}"
+        return self.spec.index or (f"{_TORCH_INDEX}/{tag}",)
+
+    def matches(self, selector: AxesSpec) -> bool:
+        wanted = ((getattr(self, axis), getattr(selector, axis)) for axis in _AXES)
+        return all(value in values for value, values in wanted if values)
+
+
+def expand_targets(spec: WorkflowSpec, runners: Collection[str], faults: Faults) -> list[Target]:
+    count = sum(math.prod(map(len, _axes(row).values())) for row in spec.targets)
+    count *= max(len(spec.stages), 1)
+    if count > MAX_JOBS:
+        cause = f"the lists multiply to {count} jobs, past the limit of {MAX_JOBS} in one file."
+        faults.drop(spec.place("targets"), cause)
+        return []
+    rows = [row for row in spec.targets if _can_work(row, spec, runners, faults)]
+    targets = [target for row in rows for target in _multiply(row)]
+    excluded = matched_by(spec.exclude, targets, "exclude", faults)
+    return [target for target in targets if target not in excluded]
+
+
+def matched_by(
+    selectors: Iterable[AxesSpec], targets: list[Target], key: str, faults: Faults
+) -> set[Target]:
+    """The targets that any selector picks. One that picks none is a mistake."""
+    matched: set[Target] = set()
+    for selector in selectors:
+        picked = {target for target in targets if target.matches(selector)}
+        if not selector.model_fields_set:
+            faults.miss(selector.place(), f"an empty `{key}` entry would match every target.")
+        elif not picked:
+            why = _why_no_match(selector, targets)
+            faults.miss(selector.place(), f"this `{key}` entry matches no target: {why}")
+        else:
+            matched |= picked
+    return matched
+
+
+def check_runner(name: str, place: Place, runners: Collection[str], faults: Faults) -> bool:
+    if name not in runners:
+        hint = did_you_mean(name, runners)
+        faults.drop(place, f"unknown runner '{name}'.{hint} Runners are in matrix/project.yaml.")
+    return name in runners
+
+
+def _axes(row: TargetSpec) -> dict[str, tuple[str | None, ...]]:
+    defaults = {"torch": "stable", "variant": PLAIN_VARIANT}
+    return {axis: getattr(row, axis) or (defaults.get(axis),) for axis in _AXES}
+
+
+def _multiply(row: TargetSpec) -> Iterator[Target]:
+    for values in itertools.product(*_axes(row).values()):
+        yield Target(spec=row, **dict(zip(_AXES, values, strict=True)))  # type: ignore[arg-type]
+
+
+def _can_work(
+    row: TargetSpec, spec: WorkflowSpec, runners: Collection[str], faults: Faults
+) -> bool:
+    errors_before = len(faults.errors)
+    if not row.runner:
+        faults.miss(row.place("runner"), "a target needs a runner.")
+    for position, name in enumerate(row.runner):
+        check_runner(name, row.place("runner", position), runners, faults)
+    for position, name in enumerate(row.variant):
+        if spec.variants and name not in (*spec.variants, PLAIN_VARIANT):
+            hint = did_you_mean(name, spec.variants)
+            faults.drop(row.place("variant", position), f"unknown variant '{name}'.{hint}")
+    _check_toolkit(row, spec, faults)
+    return bool(row.runner) and len(faults.errors) == errors_before
+
+
+def _check_toolkit(row: TargetSpec, spec: WorkflowSpec, faults: Faults) -> None:
+    backend = BACKENDS[spec.backend]
+    given = [vendor for vendor in (NVIDIA, AMD) if getattr(row, vendor.toolkit)]
+    from_index = any(Torch(request=torch).from_index for torch in row.torch or ("stable",))
+    index_is_implied = from_index and not row.index
+    for vendor in given:
+        if backend.vendor not in (None, vendor):
+            assert backend.vendor
+            faults.drop(
+                row.place(vendor.toolkit),
+                f"`{vendor.toolkit}` cannot work here: {backend.title} runs on "
+                f"{backend.vendor.name} GPUs. Use `{backend.vendor.toolkit}`.",
+            )
+    if len(given) > 1 and not backend.vendor:
+        faults.drop(row.place("rocm"), "a target has `cuda` or `rocm`, not both.")
+    if backend.vendor and not given and index_is_implied:
+        faults.miss(
+            row.place(),
+            f"this {backend.title} target needs `{backend.vendor.toolkit}`, "
+            "or it would get torch's CPU build.",
+        )
+    if row.index and not from_index:
+        faults.refuse(row.place("index"), "`index` has no use: this target installs no torch.")
+    for position, version in enumerate(row.cuda):
+        if index_is_implied and version.count(".") > 1:
+            faults.refuse(
+                row.place("cuda", position),
+                f"torch has no index for CUDA {version}. Write `cuda: "
+                f"{version.rpartition('.')[0]}`, and `image-version: {version}` for the image.",
+            )
+
+
+def _why_no_match(selector: AxesSpec, targets: list[Target]) -> str:
+    for axis in _AXES:
+        wanted = getattr(selector, axis)
+        present = sorted({getattr(target, axis) for target in targets} - {None})
+        if wanted and not set(wanted) & set(present):
+            hint = did_you_mean(wanted[0], present)
+            return f"none has {axis} {' or '.join(wanted)}.{hint}"
+    return "none has these values together."

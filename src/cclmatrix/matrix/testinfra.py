@@ -1,0 +1,96 @@
+"""What pytorch/test-infra's reusable workflows take, and what they cannot do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cclmatrix.backends import AMD
+from cclmatrix.errors import did_you_mean
+from cclmatrix.matrix.plan import Executor, Job, Toolkit, Yaml
+
+DEFAULT_IMAGE = "pytorch/almalinux-builder"
+
+# Inputs that follow from the matrix, and the key that sets each.
+_DERIVED_INPUTS = {
+    "continue-on-error": "allow-failure",
+    "docker-image": "container",
+    "download-artifact": "needs",
+    "fetch-depth": "checkout",
+    "gpu-arch-type": "cuda or rocm",
+    "gpu-arch-version": "image-version",
+    "job-name": "the job's id",
+    "runner": "labels",
+    "script": "run",
+    "secrets-env": "env",
+    "submodules": "checkout",
+    "timeout": "the stage's timeout",
+    "upload-artifact": "artifacts",
+}
+_V3_INPUTS: dict[str, type] = {
+    "additional-fetch-refs": str,
+    "binary-matrix": str,
+    "checkout-mode": str,
+    "ref": str,
+    "repository": str,
+    "single-branch": bool,
+    "test-infra-ref": str,
+    "test-infra-repository": str,
+    "upload-artifact-to-s3": bool,
+    "use-custom-docker-registry": bool,
+}
+_FREE_INPUTS = {
+    "test-infra-v2": {
+        **_V3_INPUTS,
+        "docker-build-dir": str,
+        "no-sudo": bool,
+        "run-with-docker": bool,
+    },
+    "test-infra-v3": _V3_INPUTS,
+}
+
+
+def default_image(toolkit: Toolkit | None, version: str | None) -> str:
+    return f"{DEFAULT_IMAGE}:{toolkit.vendor.toolkit + (version or '') if toolkit else 'cpu'}"
+
+
+def why_input_is_wrong(executor: Executor, name: str, value: Yaml) -> str | None:
+    if executor == "plain":
+        return "`with` holds inputs for a test-infra executor, and this runner's is plain."
+    known = _FREE_INPUTS[executor]
+    if name in _DERIVED_INPUTS:
+        return f"the input '{name}' follows from {_DERIVED_INPUTS[name]}. Set that instead."
+    if name not in known:
+        return f"{executor} has no input '{name}'.{did_you_mean(name, known)}"
+    is_expression = isinstance(value, str) and value.startswith("${{")
+    if known[name] is bool and not isinstance(value, bool) and not is_expression:
+        return f"the input '{name}' is true or false."
+    if isinstance(value, list | dict | None):
+        return f"the input '{name}' is text."
+    return None
+
+
+def typed_input(executor: Executor, name: str, value: Yaml) -> Yaml:
+    """GitHub refuses a number where a callee declares a string."""
+    if _FREE_INPUTS.get(executor, {}).get(name) is str and not isinstance(value, str):
+        return str(value).lower()
+    return value
+
+
+def what_callee_cannot_do(job: Job, needed: list[Job]) -> Iterator[str]:
+    executor = f"the runner '{job.runner.name}' uses {job.runner.executor}, which"
+    on_amd = job.toolkit and job.toolkit.vendor is AMD and (job.runner.gpus or job.gpus)
+    if job.runner.executor == "test-infra-v3" and on_amd:
+        yield (
+            f"{executor} cannot run ROCm: linux_job_v3 passes no AMD device to its container. "
+            "Use test-infra-v2."
+        )
+    if job.before or job.after:
+        yield f"{executor} runs no steps but its own. Move `before` and `after` into scripts."
+    if job.checkout.lfs:
+        yield f"{executor} cannot check out LFS files. Run `git lfs pull` in `prepare`."
+    builds = [need for need in needed if need.artifacts]
+    if len(builds) > 1:
+        stages = " and ".join(f"'{need.stage}'" for need in builds)
+        yield f"{executor} downloads one artifact, but {stages} each hand one over."
+    if job.runner.gpus and not job.toolkit and job.gpus:
+        yield f"{executor} gives a job GPUs only if the target has `cuda` or `rocm`."
