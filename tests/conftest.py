@@ -1,0 +1,29 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+_OUTSIDE_SETTINGS = ("CCL_", "CCLMATRIX_", "GITHUB_", "GH_", "ACTIONS_", "RUNNER_", "SLURM_")
+
+
+def pytest_configure(config):
+    """The tests may themselves run inside a CI job, whose settings and tokens are not theirs."""
+    for name in list(os.environ):
+        if name.startswith(_OUTSIDE_SETTINGS) or name == "PYTEST_PLUGINS":
+            del os.environ[name]
+    os.environ["CCLMATRIX_ENGINE"] = "podman"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not _has_gpu():
+        pytest.skip("no GPU here")
+
+
+def _has_gpu():
+    nvidia = shutil.which("nvidia-smi") and any(Path("/dev").glob("nvidia[0-9]*"))
+    return bool(nvidia) or Path("/dev/kfd").exists()
