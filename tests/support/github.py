@@ -96,6 +96,7 @@ class FakeRepository:
         self.url = f"{github.url}/{name}"
         self.id, self.owner_id = next(github.ids), next(github.ids)
         self._files = {}
+        self._releases = []
         self.json = {
             "id": self.id,
             "name": name.split("/")[1],
@@ -105,6 +106,20 @@ class FakeRepository:
             "html_url": self.url,
         }
         self.route("", json_answer({**self.json, "created_at": created_at}))
+        self.route("/releases", lambda request: github.page(request, self._releases))
+
+    def add_ref(self, ref, commit, *, annotations=0):
+        """`ref` is heads/NAME or tags/NAME; an annotated tag stands between it and the commit."""
+        target = {"type": "commit", "sha": commit}
+        for _ in range(annotations):
+            sha = f"{next(self.github.ids):040x}"
+            self.route(f"/git/tags/{sha}", json_answer({"sha": sha, "object": target}))
+            target = {"type": "tag", "sha": sha}
+        self.route(f"/git/ref/{ref}", json_answer({"ref": f"refs/{ref}", "object": target}))
+
+    def add_release(self, tag, commit, *, draft=False, prerelease=False):
+        self.add_ref(f"tags/{tag}", commit)
+        self._releases.insert(0, {"tag_name": tag, "draft": draft, "prerelease": prerelease})
 
     def route(self, path, answer):
         self.github.routes[self.path + path] = answer
