@@ -16,10 +16,12 @@ _LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON
 OBJECT_NAME = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
-def git(folder: Path, *arguments: str | Path, timeout: float = 60) -> str:
+def git(
+    folder: Path, *arguments: str | Path, env: Mapping[str, str] | None = None, timeout: float = 60
+) -> str:
     """What git prints, less the last line end. Raises `CheckFailed` with git's own words."""
-    env = {name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES}
-    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+    ours = {name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES}
+    env = {**ours, "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
     result = capture(["git", *arguments], cwd=folder, env=trusting(folder, env), timeout=timeout)
     if result.returncode:
         raise CheckFailed(f"git {arguments[0]} failed: {result.stderr.strip()}")

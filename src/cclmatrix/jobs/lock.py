@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
+from cclmatrix.jobs.options import MAX_SEED
 from cclmatrix.jobs.records import (
     Commit,
     Document,
@@ -22,7 +23,6 @@ from cclmatrix.jobs.records import (
 )
 
 LOCK_NAME = "lock.json"
-MAX_SEED = 2**31 - 1
 
 Status = Literal["passed", "failed", "timed-out", "cancelled", "cannot-run", "unfinished"]
 Phase = Literal[

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+MAX_SEED = 2**31 - 1
+
 
 @dataclass(frozen=True, kw_only=True)
 class Pins:

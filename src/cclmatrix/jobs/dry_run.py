@@ -1,0 +1,87 @@
+"""Say what a run would do, and touch nothing."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from cclmatrix.errors import CclmatrixError
+from cclmatrix.jobs.assignment import Assignment
+from cclmatrix.jobs.container import image_name
+from cclmatrix.jobs.execution import smoke_flags
+from cclmatrix.jobs.groups import why_left_out
+from cclmatrix.jobs.runner import Runner
+from cclmatrix.jobs.secrets import without_logins
+from cclmatrix.jobs.shell import duration
+from cclmatrix.jobs.slurm import allocation_flags, goes_through_slurm
+from cclmatrix.matrix.plan import DEFAULT_INDEX, GitHubValue, Job, Script, Torch
+from cclmatrix.report import console
+
+
+def show_dry_run(jobs: Sequence[Job], runner: Runner, *, as_group: bool) -> None:
+    shown: set[str] = set()
+    for job in jobs:
+        schedule = runner.schedule(job.id)
+        reason = why_left_out(job, runner) if as_group else runner.obstacle(schedule)
+        for assignment in (each for each in schedule if each.job.id not in shown):
+            shown.add(assignment.job.id)
+            secrets = assignment.variables.secrets(assignment.job)
+            console.say(assignment.job.id)
+            for key, text in _steps(assignment, schedule, runner):
+                for line in without_logins(secrets.mask(text)).splitlines():
+                    console.say(f"  {key:<10} {line}".rstrip())
+                    key = ""
+        if reason:
+            console.say(f"  would not run here: {reason}")
+        console.say()
+
+
+def _steps(
+    assignment: Assignment, schedule: Sequence[Assignment], runner: Runner
+) -> Iterator[tuple[str, str]]:
+    job, options = assignment.job, assignment.options
+    due = {each.job.id for each in schedule}
+    for need in job.needs:
+        state = "runs first" if need in due else "up to date"
+        yield "needs", f"{need} ({f'from {options.artifacts}' if options.artifacts else state})"
+    if job.container and options.container:
+        try:
+            image = image_name(job.container, assignment.root)
+        except CclmatrixError:
+            image = job.container.image
+        yield "container", shlex.join([image, *job.container.flags])
+    for key, value in job.env.items():
+        if isinstance(value, GitHubValue):
+            yield "env", f"{key} from {value.context}.{value.name}"
+        else:
+            yield "env", f"{key}={shlex.quote(value)}"
+    yield from _scripts("prepare", job.prepare)
+    yield "python", job.python or "the one at hand"
+    yield "torch", _torch(job.torch)
+    yield from _scripts("setup", job.setup)
+    if any(need.artifacts for need in assignment.needs):
+        extras = f", with the extras {', '.join(job.extras)}" if job.extras else ""
+        yield "wheels", f"any that its needs built{extras}"
+    if goes_through_slurm(job, runner.machine):
+        yield "slurm", shlex.join(["salloc", *allocation_flags(job)])
+    for run in job.smoke:
+        yield "smoke", shlex.join(["cclmatrix", "smoke", *smoke_flags(run)])
+    yield from _scripts("run", job.run)
+    for pattern in job.artifacts:
+        yield "artifacts", pattern
+    if job.before or job.after:
+        yield "on GitHub", "also its `before` and `after` steps"
+    yield "timeout", duration(job.timeout)
+
+
+def _scripts(key: str, scripts: Sequence[Script]) -> Iterator[tuple[str, str]]:
+    for script in scripts:
+        retried = f"\n# up to {script.retry.attempts} attempts" if script.retry else ""
+        yield key, script.text.rstrip() + retried
+
+
+def _torch(torch: Torch) -> str:
+    if not torch.from_index:
+        return torch.request
+    indexes = ("pip's default index" if i == DEFAULT_INDEX else i for i in torch.indexes)
+    return f"{', '.join([torch.request, *torch.companions])} from {', else '.join(indexes)}"

@@ -1,0 +1,52 @@
+"""What a job needs that this machine lacks. Found in a moment, before any download."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+
+from cclmatrix.jobs.machine import Machine
+from cclmatrix.jobs.pythons import NoSuchPython, python_with_torch
+from cclmatrix.jobs.slurm import goes_through_slurm
+from cclmatrix.matrix.plan import Job
+from cclmatrix.report import console
+
+
+def what_is_lacking(job: Job, machine: Machine, *, container: bool = True) -> list[str]:
+    """Each as "needs this; found that"."""
+    return list(_lacks(job, machine, container and job.container is not None))
+
+
+def _lacks(job: Job, machine: Machine, in_container: bool) -> Iterator[str]:
+    if sys.platform == "win32":
+        yield "needs Linux or macOS; found Windows"
+        return
+    if not (job.smoke or job.run or console.on_github()):
+        yield "needs GitHub, since it has no steps but `before` and `after`"
+    if goes_through_slurm(job, machine):
+        if not machine.has_slurm:
+            yield f"needs Slurm for its {job.nodes} nodes; found no salloc, srun and scancel"
+    elif job.gpus and (vendor := job.toolkit.vendor if job.toolkit else job.backend.vendor):
+        survey = machine.gpus[vendor]
+        if len(survey.usable) < job.gpus:
+            others = (s for s in machine.gpus.values() if s.usable and s.vendor != vendor)
+            found = ", and ".join([str(survey), *(f"of {s.vendor.name}'s {s}" for s in others)])
+            hint = f". Try --ranks {len(survey.usable)}" if survey.usable else ""
+            yield f"needs {job.gpus} {vendor.name} GPU{'s' * (job.gpus > 1)}; found {found}{hint}"
+            return
+    if in_container:
+        if not machine.engine.program:
+            yield (
+                f"needs docker or podman for its image; {machine.engine.remark}. "
+                "--no-container runs it on the host"
+            )
+        return
+    if not shutil.which("bash"):
+        yield "needs bash; found none on PATH"
+    if job.torch.request == "preinstalled" and not job.prepare:  # which may bring one
+        try:
+            python_with_torch(job.python, os.environ)
+        except NoSuchPython as error:
+            yield str(error)

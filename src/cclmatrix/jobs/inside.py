@@ -1,0 +1,49 @@
+"""The half of a local container job that runs in the container.
+
+The half outside holds the workspace, keeps the log and reads the outcome from the lock.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from cclmatrix.jobs.assignment import assign
+from cclmatrix.jobs.execution import execute
+from cclmatrix.jobs.journal import Journal
+from cclmatrix.jobs.lock import Image, Source
+from cclmatrix.jobs.machine import Machine
+from cclmatrix.jobs.options import RunOptions
+from cclmatrix.jobs.records import Document, read_document
+from cclmatrix.jobs.supervisor import cancellable
+from cclmatrix.matrix.load import load_plan
+
+
+class Order(Document):
+    root: Path
+    job: str
+    options: RunOptions
+    source: Source  # the image may have no git
+    image: Image
+    seconds: float
+
+
+def _main(path: Path) -> None:
+    order = read_document(Order, path)
+    for name in [name for name in os.environ if name.startswith("CCLMATRIX_")]:
+        del os.environ[name]  # the bootstrap's
+    assignment = assign(load_plan(order.root), order.job, order.options, order.source)
+    assignment = replace(
+        assignment, image=order.image, workspace=replace(assignment.workspace, in_container=True)
+    )
+    machine, secrets = Machine(), assignment.variables.secrets(assignment.job)
+    journal = Journal(assignment, machine.hardware, secrets)
+    with suppress(KeyboardInterrupt), cancellable(), journal.verdict():
+        execute(assignment, journal, machine, secrets, order.seconds)
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]))

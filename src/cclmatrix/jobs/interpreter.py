@@ -1,0 +1,98 @@
+"""What another Python says of itself, its packages and its torch."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from cclmatrix.errors import CheckFailed
+from cclmatrix.process import capture
+
+_PROBE = Path(__file__).with_name("probe.py")
+_IMPORT_SECONDS = 600  # a first import of torch from a network disk is slow
+
+
+@dataclass(frozen=True, kw_only=True)
+class Package:
+    name: str
+    version: str
+    requires: list[str]
+    origin: str | None  # direct_url.json, which only a package from no index has
+    installer: str
+
+    @property
+    def from_index(self) -> bool:
+        return self.origin is None and self.installer in ("pip", "uv", "virtualenv")
+
+    @property
+    def torch_wanted(self) -> SpecifierSet:
+        wanted = SpecifierSet()
+        for text in self.requires:
+            try:
+                requirement = Requirement(text)
+            except InvalidRequirement:
+                continue
+            applies = not requirement.marker or requirement.marker.evaluate({"extra": ""})
+            if requirement.name == "torch" and applies:
+                wanted &= requirement.specifier
+        return wanted
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchBuild:
+    version: str
+    toolkits: Mapping[str, str]  # by their names in torch.version
+    library: str | None
+    devices: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interpreter:
+    executable: str
+    version: str  # "3.12.4", or "3.14.0t" without the GIL
+    prefix: str
+    scripts: str
+    site_packages: str
+    site_folders: list[str]
+    has_pip: bool
+    has_torch: bool
+
+    def satisfies(self, request: str | None) -> bool:
+        if request is None:
+            return True
+        wanted = request.removesuffix("t").split(".")
+        same_kind = request.endswith("t") == self.version.endswith("t")
+        return same_kind and self.version.removesuffix("t").split(".")[: len(wanted)] == wanted
+
+    def packages(self, env: Mapping[str, str]) -> dict[str, Package]:
+        """By canonical name. Of two, the one that an import finds."""
+        found = (Package(**fields) for fields in _ask(self.executable, "packages", env))
+        return {canonicalize_name(package.name): package for package in reversed(list(found))}
+
+    def torch_build(self, env: Mapping[str, str]) -> TorchBuild:
+        return TorchBuild(**_ask(self.executable, "torch_build", env))
+
+
+def describe(executable: str | Path, env: Mapping[str, str]) -> Interpreter:
+    return Interpreter(**_ask(executable, "interpreter", env))
+
+
+def minor_release(version: str) -> str:
+    """`3.14.2t` is `3.14t`: all that a wheel cares about."""
+    return ".".join(version.removesuffix("t").split(".")[:2]) + "t" * version.endswith("t")
+
+
+def _ask(executable: str | Path, question: str, env: Mapping[str, str]) -> Any:
+    answer = capture([executable, _PROBE, question], env=env, timeout=_IMPORT_SECONDS)
+    try:
+        return json.loads(answer.stdout.strip().rpartition("\n")[2])
+    except ValueError:
+        cause = answer.stderr.strip().rpartition("\n")[2] or f"exit status {answer.returncode}"
+        raise CheckFailed(f"{executable}: {cause}") from None

@@ -1,0 +1,93 @@
+"""How a run ended, in words, with the commands that reproduce it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from cclmatrix.errors import CannotRunHere, CheckFailed
+from cclmatrix.jobs.assignment import Assignment
+from cclmatrix.jobs.lock import LOCK_NAME, Lock, Phase, Status
+from cclmatrix.jobs.shell import duration
+from cclmatrix.matrix.plan import Job
+from cclmatrix.report import console
+from cclmatrix.report.escape import markdown_code_block, markdown_table, markdown_text
+
+_VERBS = {
+    "passed": "passed",
+    "failed": "failed",
+    "timed-out": "timed out",
+    "cancelled": "was cancelled",
+    "cannot-run": "cannot run here",
+    "unfinished": "did not finish",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    job: Job
+    lock: Lock
+    folder: Path  # holds the lock, the log and the reports
+    seconds: float
+    commands: tuple[str, ...]  # that reproduce it
+
+    @property
+    def status(self) -> Status:
+        return self.lock.status
+
+    @property
+    def phase(self) -> Phase | None:
+        return self.lock.phase
+
+    @property
+    def failure(self) -> str | None:
+        return self.lock.failure
+
+    @property
+    def never_started(self) -> bool:
+        """This machine is not for it, which unlike a broken driver may be excused."""
+        return self.status == "cannot-run" and self.phase in ("machine", "python")
+
+    @property
+    def headline(self) -> str:
+        start = f"{self.job.id} {_VERBS[self.status]}"
+        if self.status == "passed":
+            return f"{start} in {duration(self.seconds)}"
+        phase = "" if self.status == "cannot-run" else f" in {self.phase}"
+        return f"{start}{phase}: {self.failure}"
+
+    def __str__(self) -> str:
+        if self.status == "passed" or self.never_started:
+            return self.headline
+        lines = [self.headline, f"  logs: {_short(self.folder)}"]
+        return "\n".join([*lines, *(f"  reproduce: {command}" for command in self.commands)])
+
+    def as_markdown(self) -> str:
+        times = ((step.title, duration(step.seconds)) for step in self.lock.steps)
+        parts = [f"**{markdown_text(self.headline)}**"]
+        parts += [markdown_table(("Step", "Time"), times)] if self.lock.steps else []
+        if self.status != "passed":
+            parts += ["To reproduce it:", markdown_code_block("\n".join(self.commands), "sh")]
+        return "\n\n".join(parts)
+
+    def raise_unless_passed(self) -> None:
+        if self.status != "passed":
+            raise (CannotRunHere if self.status == "cannot-run" else CheckFailed)(str(self))
+
+
+def commands_to_reproduce(assignment: Assignment) -> tuple[str, ...]:
+    job, options, run_url = assignment.job, assignment.options, assignment.source.run_url
+    flags = [f"--seed {assignment.seed}"] if job.smoke else []
+    flags += [f"--ranks {options.ranks}"] if options.ranks else []
+    if job.container and not options.container and not console.on_github():
+        flags.append("--no-container")
+    today = " ".join([f"nox -s {job.id}", *(["--", *flags] if flags else [])])
+    lock = shlex.quote(_short(assignment.workspace.results / LOCK_NAME))
+    exact = f"{shlex.quote(run_url)} --job {job.id}" if run_url else lock
+    return today, f"cclmatrix repro {exact}  # with this commit and these versions"
+
+
+def _short(path: Path) -> str:
+    return min(str(path), os.path.relpath(path), key=len)

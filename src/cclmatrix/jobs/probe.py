@@ -1,0 +1,62 @@
+"""Run by a job's Python, to describe itself as one line of JSON. Any Python 3 must parse this."""
+
+import sys
+
+if __name__ == "__main__":
+    del sys.path[0]  # our own modules' names would shadow the standard library's
+
+import importlib.metadata
+import importlib.util
+import json
+import os
+import sysconfig
+
+
+def interpreter() -> "dict[str, object]":
+    free_threaded = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+    torch = importlib.util.find_spec("torch")
+    return {
+        "executable": sys.executable,
+        "version": ".".join(map(str, sys.version_info[:3])) + free_threaded,
+        "prefix": sys.prefix,
+        "scripts": sysconfig.get_path("scripts"),
+        "site_packages": sysconfig.get_path("purelib"),
+        "site_folders": [path for path in sys.path if path.endswith("-packages")],
+        "has_pip": importlib.util.find_spec("pip") is not None,
+        "has_torch": bool(torch and torch.origin),
+    }
+
+
+def packages() -> "list[dict[str, object]]":
+    return [
+        {
+            "name": name,
+            "version": package.version or "",
+            "requires": package.requires or [],
+            "origin": package.read_text("direct_url.json"),
+            "installer": (package.read_text("INSTALLER") or "").strip(),
+        }
+        for package in importlib.metadata.distributions()
+        for name in package.metadata.get_all("Name") or []
+    ]
+
+
+def torch_build() -> "dict[str, object]":
+    torch = importlib.import_module("torch")
+    toolkits = {name: getattr(torch.version, name, None) for name in ("cuda", "hip", "xpu")}
+    device = "xpu" if toolkits["xpu"] else "cuda" if any(toolkits.values()) else None
+    try:
+        library = ".".join(map(str, torch.cuda.nccl.version()))
+    except Exception:
+        library = None
+    return {
+        "version": str(torch.__version__),
+        "toolkits": {name: str(version) for name, version in toolkits.items() if version},
+        "library": library,
+        "devices": getattr(torch, device).device_count() if device else 0,
+    }
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(globals()[sys.argv[1]]()), flush=True)
+    os._exit(0)  # torch takes half a second to unload

@@ -1,0 +1,35 @@
+# Run one of a job's scripts, and save what it exports and defines for the steps after it.
+# Usage: bash step.bash SCRATCH_FOLDER SCRIPT
+
+__ccl_scratch=$1
+__ccl_script=$2
+shift 2
+
+__ccl_save() {
+  command -p env -0 >|"$__ccl_scratch/exports"
+  declare -f >|"$__ccl_scratch/functions"
+}
+
+__ccl_note_failure() {
+  if [[ ${BASH_SOURCE[1]-} == "$__ccl_script" ]]; then
+    printf '%s %s' "$1" "$2" >|"$__ccl_scratch/failure"
+  fi
+}
+
+if [[ -f $__ccl_scratch/functions ]]; then
+  # Some functions do not parse without extglob, which was on where they were defined.
+  shopt -s extglob
+  # shellcheck source=/dev/null
+  source "$__ccl_scratch/functions"
+  shopt -u extglob
+fi
+
+# The script may exit early, or set an EXIT trap of its own: so save in both places.
+trap '{ __ccl_save; } 2>/dev/null' EXIT
+trap '{ __ccl_note_failure "$?" "$LINENO"; } 2>/dev/null' ERR
+trap 'exit 130' INT
+set -euo pipefail
+# shellcheck source=/dev/null
+source "$__ccl_script"
+{ __ccl_status=$? && set +x && __ccl_save; } 2>/dev/null
+exit "$__ccl_status"
