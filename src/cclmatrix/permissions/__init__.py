@@ -1,0 +1,1 @@
+"""What a job needs, what it is granted, and what an event allows."""

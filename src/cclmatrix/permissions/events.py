@@ -1,0 +1,178 @@
+"""The ways in which a workflow can start, and which of its jobs each one reaches."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+from cclmatrix.permissions.evaluate import Context, holds, value_of
+from cclmatrix.permissions.model import Job, Workflow, child, entries, scalars, text, texts
+from cclmatrix.permissions.values import (
+    HIDDEN,
+    Doubt,
+    Foreign,
+    OneOf,
+    Partial,
+    Unknown,
+    Value,
+    Withheld,
+    as_text,
+    either,
+    one_of,
+)
+from cclmatrix.yamlfile import Node
+
+CALLED = "workflow_call"
+# Events whose run belongs to the pull request's merge ref, and gets no token for a fork.
+PULL_REQUEST_EVENTS = ("pull_request", "pull_request_review", "pull_request_review_comment")
+
+_STATUS_FUNCTION = re.compile(r"\b(always|success|failure|cancelled)\s*\(", re.IGNORECASE)
+_LOOKS_FOR_A_FORK = re.compile(r"fork|head\.repo|head_repo|author_association|secrets\.", re.I)
+_WILDCARD = re.compile(r"[*?+\[]")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Occasion:
+    """One kind of run: an event, and whether a fork's pull request caused it."""
+
+    event: str
+    fork: bool = False
+    context: Context
+
+
+def occasions(workflow: Workflow) -> Iterator[Occasion]:
+    for event, settings in workflow.events.items():
+        github = HIDDEN if event == CALLED else _github(event, settings, None)
+        context = {"github": github, "inputs": _inputs(event, settings)}
+        yield Occasion(event=event, context=context)
+        if event in (*PULL_REQUEST_EVENTS, "pull_request_target"):
+            context = {**context, "github": _github(event, settings, _fork_pull_request())}
+            if event in PULL_REQUEST_EVENTS:
+                context["secrets"] = Withheld()
+            yield Occasion(event=event, fork=True, context=context)
+
+
+def pushed_refs(settings: Node | None) -> list[str]:
+    """The refs for which `on.push` starts a run, as GitHub's filter patterns."""
+    filters = entries(settings)
+    kinds = {"branches": "refs/heads/", "tags": "refs/tags/"}
+    named = [kind for kind in kinds if kind in filters or f"{kind}-ignore" in filters]
+    return [
+        kinds[kind] + pattern
+        for kind in named or kinds
+        for pattern in texts(filters.get(kind)) or ["**"]
+        if not pattern.startswith("!") and "**" not in texts(filters.get(f"{kind}-ignore"))
+    ]
+
+
+def reached_jobs(workflow: Workflow, context: Context) -> dict[Job, tuple[Value, Context]]:
+    """For each job that is not surely skipped: whether it runs, and its context."""
+    reached: dict[Job, tuple[Value, Context]] = {}
+    results: dict[str, Value] = {}
+    for job in _in_order_of_need(workflow):
+        needs = {name: results.get(name, HIDDEN) for name in job.needs}
+        own: dict[str, Value] = {**context, "needs": needs}
+        condition = text(job.node, "if")
+        upstream = [reached.get(workflow.jobs[name]) for name in needs if name in workflow.jobs]
+        if None in upstream:
+            overrides = {**own, "success()": False}
+            runs = bool(_STATUS_FUNCTION.search(condition)) and holds(condition, overrides)
+        else:
+            runs = holds(condition, own)
+        if runs is False:
+            results[job.name.lower()] = {"result": "skipped", "outputs": {}}
+            continue
+        if not _STATUS_FUNCTION.search(condition):
+            runs = one_of([runs, *(found[0] for found in upstream if found)], Doubt.NONE)
+        reached[job] = (runs, own)
+        results[job.name.lower()] = Partial(Unknown(Doubt.RUN), {"outputs": _outputs(job, own)})
+    return reached
+
+
+def _in_order_of_need(workflow: Workflow) -> list[Job]:
+    graph = {name: job.needs for name, job in workflow.jobs.items()}
+    try:
+        names = list(TopologicalSorter(graph).static_order())
+    except CycleError:
+        return []  # GitHub runs nothing of such a file
+    return [workflow.jobs[name] for name in names if name in workflow.jobs]
+
+
+def _outputs(job: Job, context: Context) -> Value:
+    declared = entries(job.node, "outputs")
+    rest = Unknown(Doubt.STATE)
+    for_a_fork = isinstance(context.get("secrets"), Withheld)
+    # A script that looks for a fork may be a guard, though we cannot tell which way it answers.
+    if declared and for_a_fork and any(_LOOKS_FOR_A_FORK.search(s.text) for s in scalars(job.node)):
+        rest = HIDDEN
+    inside = {**context, "steps": rest, "matrix": HIDDEN}
+    known = {name.lower(): as_text(value_of(node, inside)) for name, node in declared.items()}
+    return Partial(rest, known)
+
+
+def _github(event: str, settings: Node | None, pull_request: Value) -> Value:
+    payload: dict[str, Value] = {}
+    if pull_request or not event.startswith("pull_request"):
+        payload["pull_request"] = pull_request
+    if event != "workflow_dispatch":
+        payload["inputs"] = None
+    known: dict[str, Value] = {
+        "event_name": event,
+        "event": Partial(Unknown(Doubt.RUN, "github.event"), payload),
+        "ref": _ref(event, settings),
+    }
+    if event in PULL_REQUEST_EVENTS or event == "schedule":
+        known["ref_type"] = "branch"
+    return Partial(Unknown(Doubt.RUN, "github"), known)
+
+
+def _ref(event: str, settings: Node | None) -> Value:
+    patterns = ["refs/heads/*"]
+    if event == "push":
+        patterns = pushed_refs(settings)
+    elif event in PULL_REQUEST_EVENTS:
+        # Once a pull request is merged, its `closed` run belongs to the base branch.
+        patterns = ["refs/pull/*", *patterns * ("closed" in texts(child(settings, "types")))]
+    elif event == "merge_group":
+        patterns = ["refs/heads/gh-readonly-queue/*"]
+    elif event == "release":
+        patterns = ["refs/tags/*"]
+    elif event in ("workflow_dispatch", "create", "deployment", "deployment_status"):
+        patterns = ["refs/*"]
+    refs = (
+        Unknown(Doubt.RUN, "github.ref", _WILDCARD.split(pattern)[0])
+        if _WILDCARD.search(pattern)
+        else pattern
+        for pattern in patterns or ["refs/*"]
+    )
+    return one_of(refs, Doubt.RUN)
+
+
+def _fork_pull_request() -> Value:
+    def partial(name: str, known: dict[str, Value]) -> Partial:
+        return Partial(Unknown(Doubt.RUN, f"github.event.pull_request{name}"), known)
+
+    theirs = Foreign("a fork")
+    names = ("full_name", "id", "node_id", "owner", "url", "html_url", "clone_url", "git_url")
+    repository = partial(".head.repo", {"fork": True, **dict.fromkeys(names, theirs)})
+    head = partial(".head", {"repo": repository, "label": theirs, "user": theirs})
+    return partial("", {"head": head, "user": theirs})
+
+
+def _inputs(event: str, settings: Node | None) -> Value:
+    if event == CALLED:
+        return Unknown(Doubt.HIDDEN, "inputs")
+    inputs: dict[str, Value] = {}
+    for name, declared in entries(settings, "inputs").items():
+        options = tuple(texts(child(declared, "options")))
+        if text(declared, "type") == "boolean":
+            inputs[name.lower()] = either(Doubt.RUN)
+        elif options:
+            inputs[name.lower()] = one_of(options, Doubt.RUN)
+        else:
+            typed = Unknown(Doubt.RUN, f"inputs.{name}")
+            default = text(declared, "default")
+            inputs[name.lower()] = OneOf(Doubt.RUN, (default, typed)) if default else typed
+    return inputs

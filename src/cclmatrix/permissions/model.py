@@ -1,0 +1,132 @@
+"""Workflows and composite actions, as far as permissions depend on them.
+
+A part of the wrong shape reads as absent: the schema is other linters' business.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cclmatrix.errors import Place
+from cclmatrix.permissions.scopes import Block, read_block
+from cclmatrix.yamlfile import Mapping, Node, Scalar, Sequence
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Step:
+    place: Place  # of its `uses` or `run`
+    node: Mapping
+    uses: str
+    run: str
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Job:
+    name: str
+    place: Place
+    node: Mapping
+    uses: str
+    steps: tuple[Step, ...]
+    needs: tuple[str, ...]
+    own_block: Block | None
+    workflow_block: Block | None
+
+    @property
+    def block(self) -> Block | None:
+        """The block in force: a job's own replaces the workflow's."""
+        return self.own_block or self.workflow_block
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Workflow:
+    node: Mapping
+    events: dict[str, Node | None]  # each with its settings
+    block: Block | None
+    jobs: dict[str, Job]  # by name in lower case
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Action:
+    node: Mapping
+    steps: tuple[Step, ...] | None  # None: it is a program, whose inside we cannot see
+
+
+def read_workflow(root: Mapping) -> Workflow:
+    on, block = root.values.get("on"), read_block(root)
+    events: dict[str, Node | None] = dict(entries(on)) or dict.fromkeys(texts(on))
+    jobs = root.values.get("jobs")
+    return Workflow(
+        node=root,
+        events=events,
+        block=block,
+        jobs={
+            name.lower(): read_job(name, jobs.key_places[name], node, block)
+            for name, node in entries(jobs).items()
+            if isinstance(jobs, Mapping) and isinstance(node, Mapping)
+        },
+    )
+
+
+def read_job(name: str, place: Place, node: Mapping, workflow_block: Block | None) -> Job:
+    return Job(
+        name=name,
+        place=place,
+        node=node,
+        uses=text(node, "uses").strip(),
+        steps=tuple(_read_steps(node.values.get("steps"))),
+        needs=tuple(need.lower() for need in texts(node.values.get("needs"))),
+        own_block=read_block(node),
+        workflow_block=workflow_block,
+    )
+
+
+def read_action(root: Mapping) -> Action:
+    composite = text(root, "runs", "using") == "composite"
+    steps = tuple(_read_steps(child(root, "runs", "steps"))) if composite else None
+    return Action(node=root, steps=steps)
+
+
+def child(node: Node | None, *keys: str) -> Node | None:
+    for key in keys:
+        node = node.values.get(key) if isinstance(node, Mapping) else None
+    return node
+
+
+def text(node: Node | None, *keys: str) -> str:
+    node = child(node, *keys)
+    return node.text if isinstance(node, Scalar) and not node.is_null else ""
+
+
+def entries(node: Node | None, *keys: str) -> dict[str, Node]:
+    node = child(node, *keys)
+    return node.values if isinstance(node, Mapping) else {}
+
+
+def items(node: Node | None) -> list[Node]:
+    """One value may stand for a list of it."""
+    return node.items if isinstance(node, Sequence) else [node] if node else []
+
+
+def texts(node: Node | None) -> list[str]:
+    return [text(item) for item in items(node) if text(item)]
+
+
+def scalars(node: Node | None) -> Iterator[Scalar]:
+    pending = [node] if node else []
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Scalar):
+            yield node
+        else:
+            pending += reversed(node.items if isinstance(node, Sequence) else node.values.values())
+
+
+def _read_steps(steps: Node | None) -> Iterator[Step]:
+    for node in items(steps):
+        if isinstance(node, Mapping):
+            place = node.key_places.get("uses") or node.key_places.get("run") or node.place
+            yield Step(
+                place=place, node=node, uses=text(node, "uses").strip(), run=text(node, "run")
+            )
+            yield from _read_steps(node.values.get("parallel"))

@@ -1,0 +1,89 @@
+"""The records that say what a job needs, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from cclmatrix.errors import Place
+from cclmatrix.permissions.model import Job
+from cclmatrix.permissions.scopes import ID_TOKEN
+from cclmatrix.permissions.values import Value
+
+
+class Force(IntEnum):
+    """What follows when a need is not met."""
+
+    POSSIBLE = 0  # we cannot tell whether it arises, or the callee does without
+    TOLERATED = 1  # a step fails, under `continue-on-error`
+    REQUIRED = 2  # the job fails
+
+
+@dataclass(frozen=True, kw_only=True)
+class Link:
+    """One hop from a job to the cause of its need."""
+
+    place: Place
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.place.path}:{self.place.line}: {self.text}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoleUse:
+    role: Value
+    audience: Value
+    environment: Value = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Need:
+    scope: str
+    level: str
+    chain: tuple[Link, ...]
+    force: Force = Force.REQUIRED
+    declared: bool = False  # a callee's block asks for it, and GitHub checks before any job starts
+    # The innermost job on the way that has a block. With none, the outermost job's default holds.
+    decided_by: Job | None = None
+    aws: RoleUse | None = None
+
+    @property
+    def obtains_token(self) -> bool:
+        return self.scope == ID_TOKEN and not self.declared
+
+
+@dataclass(frozen=True)
+class Needs:
+    found: tuple[Need, ...] = ()
+    complete: bool = True  # nothing that we cannot see could use a token
+
+    @staticmethod
+    def union(parts: Iterable[Needs]) -> Needs:
+        """Keeps one chain to each cause."""
+        distinct: dict[object, Need] = {}
+        complete = True
+        for part in parts:
+            complete &= part.complete
+            for need in part.found:
+                cause = (need.scope, need.level, need.chain[-1], need.decided_by, repr(need.aws))
+                if cause not in distinct or need.force > distinct[cause].force:
+                    distinct[cause] = need
+        return Needs(tuple(distinct.values()), complete)
+
+    def through(self, link: Link) -> Needs:
+        found = (replace(need, chain=(link, *need.chain)) for need in self.found)
+        return Needs(tuple(found), self.complete)
+
+    def at_most(self, force: Force) -> Needs:
+        """What a callee declares is checked even where it would not run."""
+        found = (
+            need if need.declared or need.force <= force else replace(need, force=force)
+            for need in self.found
+        )
+        return Needs(tuple(found), self.complete)
+
+
+NOTHING = Needs()
+UNSEEN = Needs(complete=False)

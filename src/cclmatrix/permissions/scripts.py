@@ -1,0 +1,59 @@
+"""What a script's text shows of its use of the OIDC token."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+_VARIABLE = r"ACTIONS_ID_TOKEN_REQUEST_(?:URL|TOKEN)"
+_COMMENT = re.compile(r"^[ \t]*(?:#|//).*|[ \t]#[ \t].*", re.MULTILINE)
+_READS = re.compile(rf"""(?:\$\{{?|\$env:|env\.|[\[(]["']){_VARIABLE}|\bgetIDToken\(""")
+_ONLY_SHOWS_OR_PASSES = re.compile(rf"""^\s*(?:echo|printf)\b|{_VARIABLE}["']?=""")
+_CHECKS_FIRST = re.compile(
+    rf"""-[nzv] +["'${{]*{_VARIABLE}|{_VARIABLE}:?[-+]|\bif\b.*{_VARIABLE}"""
+)
+_THEN_GIVES_UP = re.compile(rf"{_VARIABLE}(?:(?!\bfi\b|\belse\b).){{0,400}}?\bexit 1", re.DOTALL)
+_REQUESTS = re.compile(
+    r"\b(?:npm|pnpm|yarn npm) publish\b[^\n;&|]{0,200}--provenance(?![= ]false)"
+    r"|\buv publish\b[^\n;&|]{0,200}--trusted-publishing[= ]always"
+    r"|\bcclmatrix doctor\b[^\n;&|]{0,200}--oidc"
+)
+# Programs that take the token by themselves when it is there, or that run scripts of their own.
+_MAY_REQUEST = re.compile(
+    rf"{_VARIABLE}|oidc|id.token|publish|release|deploy|\bsign\b|cosign|sigstore|attest|twine"
+    r"|\bgem push|\bdepot\b|\bchainctl\b|\bmake\b|\bjust\b|\b(?:npm|pnpm|bun) run|\byarn\b|\bnpx\b",
+    re.IGNORECASE,
+)
+_SCRIPT_FILE = re.compile(r"(?<![\w./-])[\w./-]+\.(?:sh|bash|py|ps1|[cm]?js)\b|(?<!\S)\./[\w./-]+")
+_WORKSPACE = re.compile(r"""\$\{?GITHUB_WORKSPACE\}?"?/|\$\{\{ *github\.workspace *\}\}"?/""")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptUse:
+    requires: str = ""  # the words that cannot work without a token
+    may_use: bool = False
+    files: tuple[str, ...] = ()  # other scripts that it names
+
+
+@lru_cache(maxsize=4096)
+def read_script(script: str) -> ScriptUse:
+    script = _COMMENT.sub("", script).replace("\\\n", " ")
+    return ScriptUse(
+        requires=_requirement(script),
+        may_use=bool(_MAY_REQUEST.search(script)),
+        files=tuple(dict.fromkeys(_SCRIPT_FILE.findall(_WORKSPACE.sub("./", script)))),
+    )
+
+
+def _requirement(script: str) -> str:
+    if match := _REQUESTS.search(script):
+        return f"runs `{match[0]}`"
+    lines = [line[:1000] for line in script.splitlines() if _READS.search(line)]
+    if any(map(_CHECKS_FIRST.search, lines)) and not _THEN_GIVES_UP.search(script):
+        return ""
+    for line in lines:
+        if "curl" in line or not _ONLY_SHOWS_OR_PASSES.search(line):
+            variable = re.search(_VARIABLE, line)
+            return f"reads {variable[0]}" if variable else "calls getIDToken()"
+    return ""

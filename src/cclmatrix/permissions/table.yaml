@@ -1,0 +1,116 @@
+# What actions and reusable workflows need. docs/lint.md explains the keys, and a project adds
+# to this table, or overrides a name in it, under `needs` in .github/cclmatrix-lint.yaml.
+
+# Clouds
+
+aws-actions/configure-aws-credentials:
+  - permissions: {id-token: write}
+    when: >-
+      inputs.role-to-assume && !inputs.aws-access-key-id && !inputs.web-identity-token-file
+      && inputs.role-chaining != 'true' && inputs.force-skip-oidc != 'true'
+      && (!inputs.use-existing-credentials || inputs.use-existing-credentials == 'false')
+      && !env.AWS_ACCESS_KEY_ID
+    why: assumes an AWS role by OIDC
+    aws-role: ${{ inputs.role-to-assume }}
+  - permissions: {id-token: write}
+    when: >-
+      inputs.role-to-assume && !inputs.aws-access-key-id && !inputs.web-identity-token-file
+      && inputs.role-chaining != 'true' && inputs.force-skip-oidc != 'true'
+      && (inputs.use-existing-credentials && inputs.use-existing-credentials != 'false'
+      || env.AWS_ACCESS_KEY_ID)
+    why: assumes an AWS role by OIDC unless it has credentials
+    optional: true
+    aws-role: ${{ inputs.role-to-assume }}
+google-github-actions/auth:
+  permissions: {id-token: write}
+  when: inputs.workload_identity_provider
+  why: signs in to Google Cloud by OIDC
+azure/login:
+  permissions: {id-token: write}
+  when: "!inputs.creds && (!inputs.auth-type || inputs.auth-type == 'SERVICE_PRINCIPAL')"
+  why: signs in to Azure by OIDC
+hashicorp/vault-action:
+  permissions: {id-token: write}
+  when: inputs.method == 'jwt' && !inputs.jwtPrivateKey
+  why: signs in to Vault by OIDC
+
+# Publishing
+
+pypa/gh-action-pypi-publish:
+  permissions: {id-token: write}
+  when: "!inputs.password && (!inputs.user || inputs.user == '__token__')"
+  why: publishes to PyPI as a trusted publisher
+actions/attest: &attest
+  - permissions: {id-token: write, attestations: write}
+    why: signs and stores an attestation
+  - permissions: {artifact-metadata: write}
+    when: inputs.push-to-registry == 'true'
+    why: records where the artifact is stored
+    optional: true
+actions/attest-build-provenance: *attest
+actions/attest-sbom: *attest
+actions/deploy-pages:
+  permissions: {id-token: write, pages: write}
+  why: deploys to GitHub Pages
+codecov/codecov-action: &codecov
+  permissions: {id-token: write}
+  when: inputs.use_oidc == 'true' && !github.event.pull_request.head.repo.fork
+  why: uploads to Codecov by OIDC
+
+# PyTorch's infrastructure
+
+pytorch/test-infra/.github/workflows/linux_job_v2.yml:
+  - &checks-out
+    permissions: {contents: read}
+    why: checks out the repository
+  - permissions: {id-token: write}
+    when: inputs.gpu-arch-type == 'rocm'
+    why: signs in to ECR by OIDC on ROCm
+  - permissions: {id-token: write}
+    when: inputs.gpu-arch-type == 'xpu'
+    why: signs in to ECR by OIDC on XPU
+pytorch/test-infra/.github/workflows/linux_job_v3.yml: &declares-a-token
+  permissions: {contents: read, id-token: write}
+  why: asks for it, whatever its inputs
+  declared: true
+pytorch/pytorch/.github/actions/ecr-login: &ecr
+  permissions: {id-token: write}
+  why: signs in to ECR by OIDC
+pytorch/pytorch/.github/actions/setup-rocm: *ecr
+pytorch/pytorch/.github/actions/setup-xpu: *ecr
+
+# Others
+
+actions/checkout:
+  permissions: {contents: read}
+  when: >-
+    !inputs.ssh-key && (!inputs.token || inputs.token == github.token)
+    && (!inputs.repository || inputs.repository == github.repository)
+  why: checks out the repository
+actions/download-artifact:
+  permissions: {actions: read}
+  when: inputs.run-id && inputs.github-token && inputs.github-token == github.token
+  why: reads another run's artifacts
+
+# Known to need nothing
+
+actions/cache:
+actions/cache/restore:
+actions/cache/save:
+actions/setup-dotnet:
+actions/setup-go:
+actions/setup-java:
+actions/setup-node:
+actions/setup-python:
+actions/upload-artifact:
+actions/upload-artifact/merge:
+actions/upload-pages-artifact:
+astral-sh/setup-uv:
+aws-actions/amazon-ecr-login:
+conda-incubator/setup-miniconda:
+docker/metadata-action:
+docker/setup-buildx-action:
+docker/setup-qemu-action:
+jimver/cuda-toolkit:
+mamba-org/setup-micromamba:
+pypa/cibuildwheel:
