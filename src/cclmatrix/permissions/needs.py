@@ -11,6 +11,9 @@ from cclmatrix.permissions.model import Job
 from cclmatrix.permissions.scopes import ID_TOKEN
 from cclmatrix.permissions.values import Value
 
+# No scope, but it is traced like one: a step that runs a fork's code on `pull_request_target`.
+FORK_CODE = "fork code"
+
 
 class Force(IntEnum):
     """What follows when a need is not met."""

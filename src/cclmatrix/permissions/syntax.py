@@ -22,7 +22,7 @@ _KEYWORDS = {"true": True, "false": False, "null": None}
 
 @dataclass(frozen=True, slots=True)
 class Constant:
-    value: None | bool | float | str
+    value: bool | float | str | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,103 @@
+"""Run every rule on the workflows of one repository."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from cclmatrix.errors import BadFile, Problem, did_you_mean
+from cclmatrix.lint.finding import Finding
+from cclmatrix.lint.rules import RULES, UNKNOWN_RULE, UNREADABLE_FILE
+from cclmatrix.lint.silence import Comment, read_comments, silenced_by_comment, silenced_by_setting
+from cclmatrix.lint.subject import Subject
+from cclmatrix.permissions.callees import Address, Callees, Fetch
+from cclmatrix.permissions.model import Job, Workflow, read_workflow
+from cclmatrix.permissions.settings import read_settings
+from cclmatrix.permissions.walk import Walker
+from cclmatrix.yamlfile import Mapping, parse_yaml, read_text
+
+
+class Linter:
+    """Names files from `root`, and reads each callee once: make a new one after a change."""
+
+    def __init__(self, root: Path, fetch: Fetch | None = None) -> None:
+        self._root = root
+        self._settings = read_settings(root)
+        self._callees = Callees(root, fetch)
+        self._walker = Walker(self._settings.table, self._callees)
+        self._files: dict[str, tuple[Workflow | None, list[Comment]]] = {}
+        if unknown := [entry for entry in self._settings.ignore if entry.rule not in RULES]:
+            raise BadFile(Problem(entry.place, _unknown_rule(entry.rule)) for entry in unknown)
+
+    def lint_files(self, paths: Iterable[Path]) -> list[Finding]:
+        findings: list[Finding] = []
+        for path in paths:
+            name = Path(os.path.relpath(path, self._root)).as_posix()
+            try:
+                findings += self._findings(name, read_text(path, name).text)
+            except BadFile as error:
+                findings += _unreadable(error.problems)
+        return self._finish(findings)
+
+    def lint_text(self, name: str, text: str) -> list[Finding]:
+        """Lint a workflow that is not on disk yet. Raises `BadFile` if it is not YAML."""
+        return self._finish(list(self._findings(name, text)))
+
+    def _findings(self, name: str, text: str) -> Iterator[Finding]:
+        problems: list[Problem] = []
+        root = parse_yaml(text, name, problems)
+        comments = read_comments(name, text)
+        workflow = read_workflow(root) if isinstance(root, Mapping) else None
+        self._files[name] = (workflow, comments)
+        yield from _unreadable(problems)
+        for comment in comments:
+            if comment.rule not in RULES:
+                yield UNKNOWN_RULE.finding(comment.place, _unknown_rule(comment.rule))
+        if workflow is None or not workflow.jobs:
+            if not isinstance(root, Mapping) or "runs" not in root.values:  # an action's file
+                yield UNREADABLE_FILE.finding(root.place, "this is no workflow: it has no `jobs`.")
+            return
+        subject = Subject(
+            workflow=workflow, settings=self._settings, callees=self._callees, walker=self._walker
+        )
+        for rule in RULES.values():
+            for finding in rule.check(subject):
+                # A fault in another repository is shown where this one calls it.
+                if "@" in finding.place.path and finding.chain and finding.place.path != name:
+                    finding = replace(finding, place=finding.chain[0].place, grants={})
+                yield finding
+
+    def _finish(self, findings: list[Finding]) -> list[Finding]:
+        """Without the silenced and the repeated, in reading order."""
+        while self._callees.unreadable:
+            findings += _unreadable(self._callees.unreadable.pop().problems)
+        distinct: dict[object, Finding] = {}
+        for finding in findings:
+            if not self._is_silenced(finding):
+                key = (finding.place, finding.rule, finding.job or "", finding.message)
+                distinct.setdefault(key, finding)
+        return sorted(distinct.values(), key=lambda finding: (finding.place, finding.rule))
+
+    def _is_silenced(self, finding: Finding) -> bool:
+        name = finding.place.path
+        if name not in self._files:
+            address = Address(path=name)
+            comments = read_comments(name, self._callees.text(address) or "")
+            self._files[name] = (self._callees.workflow(address) if comments else None, comments)
+        workflow, comments = self._files[name]
+        job: Job | None = workflow and workflow.jobs.get((finding.job or "").lower())
+        lines = {finding.place.line, job.place.line} if job else {finding.place.line}
+        return silenced_by_comment(finding, comments, lines) or silenced_by_setting(
+            finding, self._settings.ignore
+        )
+
+
+def _unreadable(problems: Iterable[Problem]) -> list[Finding]:
+    return [UNREADABLE_FILE.finding(problem.place, problem.message) for problem in problems]
+
+
+def _unknown_rule(rule: str) -> str:
+    hint = did_you_mean(rule, RULES) or " `cclmatrix lint --rules` lists them."
+    return f"unknown rule '{rule}'.{hint}"

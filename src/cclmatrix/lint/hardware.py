@@ -1,0 +1,109 @@
+"""What a job's runner, image and `docker run` lines say about GPUs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cclmatrix.backends import AMD, NVIDIA, Vendor
+from cclmatrix.errors import Place
+from cclmatrix.lint.subject import Subject
+from cclmatrix.permissions.evaluate import Context, value_of
+from cclmatrix.permissions.model import Job, child, entries, scalars
+from cclmatrix.permissions.values import Unknown, as_text
+from cclmatrix.yamlfile import Node
+
+_IMAGES = {
+    AMD: re.compile(r"rocm", re.I),
+    NVIDIA: re.compile(r"cuda|nvidia|nvcr\.io|cu1\d\d", re.I),
+}
+_DEVICES = {
+    AMD: re.compile(r"/dev/kfd|amd\.com/gpu|--runtime[= ]amd|--privileged"),
+    NVIDIA: re.compile(
+        r"--gpus|--runtime[= ]nvidia|nvidia\.com/gpu|NVIDIA_VISIBLE_DEV|/dev/nvidia"
+    ),
+}
+_GPU_LABEL = re.compile(
+    r"gpu|cuda|rocm|nvidia|gfx\d|mi[1-4]\d\d|\b(?:[abhv][12]00|a10g?|l4|l40s?|t4)\b", re.I
+)
+_USES_A_GPU = re.compile(r"nvidia-smi|rocm-smi|amd-smi|rocminfo|torchrun|torch\.cuda|pytest")
+_HOSTED_LABEL = re.compile(r"(?:ubuntu|windows|macos)-(?:latest|slim|[\d.]+)(?:-arm)?")
+_DOCKER_RUN = re.compile(r"\b(?:docker|podman) (?:run|create) .*")
+_FLAGS_IN_A_VARIABLE = re.compile(r"""(?<!-[evw]) "?\$\{*[ \w.-]*(?:ARG|FLAG|OPT)""", re.I)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuContainer:
+    place: Place
+    job: Job
+    vendor: Vendor
+    flags: str
+    is_script: bool  # a `docker run`, rather than the job's `container`
+
+    @property
+    def has_devices(self) -> bool:
+        lacks_render_nodes = "/dev/kfd" in self.flags and not re.search(
+            "/dev/dri|--privi", self.flags
+        )
+        return bool(_DEVICES[self.vendor].search(self.flags)) and not lacks_render_nodes
+
+    def with_flags(self, flags: str) -> str:
+        return flags if self.is_script else f"container:\n  options: {flags}"
+
+
+def gpu_containers(subject: Subject) -> Iterator[GpuContainer]:
+    """Those whose flags are all known, and that are meant to use a GPU, not only to compile."""
+    for job, words in subject.words.items():
+        if "container" in job.node.values:
+            found = (_job_container(job, context, words) for context in subject.rows(job))
+            yield from dict.fromkeys(filter(None, found))
+        if "/dev/kfd" in words or "--gpus" in words:
+            yield from _script_containers(job)
+
+
+def spelled(node: Node | None, context: Context) -> str:
+    """The text in `node`, with each expression that is not known left in its braces."""
+    values = (as_text(value_of(scalar, context)) for scalar in scalars(node))
+    return "\n".join(
+        value
+        if isinstance(value, str)
+        else value.name
+        if isinstance(value, Unknown) and "${{" in value.name
+        else "${{ }}"
+        for value in values
+    )
+
+
+def _job_container(job: Job, context: Context, words: str) -> GpuContainer | None:
+    node = job.node.values["container"]
+    image = spelled(child(node, "image") or node, context)
+    flags = " ".join(spelled(child(node, key), context) for key in ("options", "volumes"))
+    if "${{" in flags or image in ("", "Object") or (image == "${{ }}" and not entries(node)):
+        return None
+    flags = " ".join([flags, *entries(node, "env")])
+    labels = spelled(child(job.node, "runs-on"), context)
+    vendor = _vendor_by_flags(flags)
+    if vendor is None and not _HOSTED_LABEL.fullmatch(labels):
+        on_a_gpu = _GPU_LABEL.search(labels) or ("cpu" not in labels and _USES_A_GPU.search(words))
+        named = (vendor for vendor, pattern in _IMAGES.items() if pattern.search(image))
+        vendor = next(named, None) if on_a_gpu else None
+    place = job.node.key_places["container"]
+    return vendor and GpuContainer(
+        place=place, job=job, vendor=vendor, flags=flags, is_script=False
+    )
+
+
+def _script_containers(job: Job) -> Iterator[GpuContainer]:
+    for step in job.steps:
+        for command in _DOCKER_RUN.findall(step.run.replace("\\\n", " ")):
+            vendor = _vendor_by_flags(command)
+            if vendor and not _FLAGS_IN_A_VARIABLE.search(command) and "-smi" not in command:
+                yield GpuContainer(
+                    place=step.place, job=job, vendor=vendor, flags=command, is_script=True
+                )
+
+
+def _vendor_by_flags(flags: str) -> Vendor | None:
+    flags = flags.replace("--privileged", "")
+    return next((vendor for vendor, pattern in _DEVICES.items() if pattern.search(flags)), None)

@@ -1,0 +1,24 @@
+"""Anyone may read a public repository, so a missing `read` fails only in a private one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cclmatrix.lint.finding import Finding, Rule
+from cclmatrix.lint.shortfall import shortfalls
+from cclmatrix.lint.subject import Subject
+
+
+def _check(subject: Subject) -> Iterator[Finding]:
+    for shortfall in shortfalls(subject):
+        need = shortfall.need
+        if need.level == "read" and not need.declared and not subject.settings.private:
+            yield shortfall.finding(RULE, "This works only while the repository is public.")
+
+
+RULE = Rule(
+    id="missing-read",
+    severity="warning",
+    summary="A job reads the repository without the grant that a private one asks for",
+    check=_check,
+)

@@ -1,0 +1,106 @@
+"""A job for one CUDA or ROCm version installs the torch of another."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cclmatrix.backends import AMD, NVIDIA, Vendor
+from cclmatrix.errors import Place
+from cclmatrix.lint.finding import Finding, Rule
+from cclmatrix.lint.hardware import spelled
+from cclmatrix.lint.subject import Subject
+from cclmatrix.permissions.evaluate import Context, holds
+from cclmatrix.permissions.model import Job, child, entries, scalars, text
+from cclmatrix.permissions.values import as_text
+from cclmatrix.yamlfile import Node, Scalar
+
+_HOST = "download.pytorch.org"
+_INDEX = re.compile(r"^[^#\n]*?download\.pytorch\.org/whl/(?:(?:nightly|test)/)?([\w.${]*)", re.M)
+_WHEEL_TAG = re.compile(r"cpu|cu\d+|rocm[\d.]*\d")
+_VERSION = re.compile(r"\d+(\.\d+)*")
+_IMAGE_VERSIONS = {
+    AMD: re.compile(r"rocm[-_]?(\d+\.\d+)|^rocm/dev-[^:]*:(\d+\.\d+)"),
+    NVIDIA: re.compile(r"cuda[-_:]?(\d+\.\d+)"),
+}
+
+
+@dataclass(frozen=True)
+class _Toolkit:
+    vendor: Vendor
+    version: str
+
+    def has_tag(self, tag: str) -> bool:
+        wanted = self.vendor.wheel_tag(self.version)
+        return tag == wanted or tag.startswith(f"{wanted}.")
+
+
+def _check(subject: Subject) -> Iterator[Finding]:
+    shared = "\n".join(scalar.text for scalar in scalars(child(subject.workflow.node, "env")))
+    for job, words in subject.words.items():
+        for context in subject.rows(job) if _HOST in words or _HOST in shared else ():
+            toolkit = _toolkit(job, context)
+            tags = dict(_index_tags(job, context))
+            # A script may choose among several indexes, or compute one.
+            if not toolkit or not all(map(_WHEEL_TAG.fullmatch, tags)):
+                continue
+            if tags and not any(map(toolkit.has_tag, tags)):
+                tag = min(tags, key=lambda tag: not tag.startswith(toolkit.vendor.wheel_prefix))
+                yield RULE.finding(
+                    tags[tag],
+                    f"job '{job.name}' is for {toolkit.vendor.toolkit_title} {toolkit.version}, "
+                    f"but takes torch from the index '{tag}', "
+                    f"not '{toolkit.vendor.wheel_tag(toolkit.version)}'.",
+                    job=job.name,
+                )
+
+
+def _index_tags(job: Job, context: Context) -> Iterator[tuple[str, Place]]:
+    parts: list[Node | None] = [child(job.node, "with"), child(job.node, "env")]
+    parts += (s.node for s in job.steps if holds(text(s.node, "if"), context) is not False)
+    for scalar in (scalar for part in parts for scalar in scalars(part)):
+        if _HOST in scalar.text or "${{" in scalar.text:
+            script = spelled(scalar, context)
+            for tag in _INDEX.findall(script) if _HOST in script else ():
+                yield tag, _line_of(f"/{tag}", scalar)
+
+
+def _line_of(word: str, scalar: Scalar) -> Place:
+    if scalar.style != "|" or word not in scalar.text:
+        return scalar.place
+    below = scalar.text.partition(word)[0].count("\n") + 1
+    return Place(scalar.place.path, scalar.place.line + below)
+
+
+def _toolkit(job: Job, context: Context) -> _Toolkit | None:
+    """From the callee's inputs, the matrix, a toolkit action or the image, in that order."""
+    given = {name: spelled(node, context) for name, node in entries(job.node, "with").items()}
+    row = context["matrix"] if isinstance(context["matrix"], dict) else {}
+    values = {re.sub(r"[-_]", "", name): as_text(value) for name, value in row.items()}
+    container = child(job.node, "container")
+    image = given.get("docker-image") or spelled(child(container, "image") or container, context)
+    for step in job.steps:
+        if "cuda-toolkit" in step.uses.lower():
+            values.setdefault("cuda", spelled(child(step.node, "with", "cuda"), context))
+    arch = given.get("gpu-arch-type") or values.get("gpuarchtype")
+    stated = [(v, given.get("gpu-arch-version")) for v in _IMAGE_VERSIONS if arch == v.toolkit]
+    candidates = [
+        *stated,
+        *((v, values.get("gpuarchversion")) for v, _ in stated),
+        *((v, values.get(v.toolkit + end)) for v in _IMAGE_VERSIONS for end in ("", "version")),
+        *((v, m[1] or m[2]) for v, p in _IMAGE_VERSIONS.items() if (m := p.search(image))),
+    ]
+    for vendor, version in candidates:
+        if isinstance(version, str) and _VERSION.fullmatch(version):
+            major, minor, *_ = [*version.split("."), "0"]
+            return _Toolkit(vendor, f"{major}.{minor}") if len(major) < 3 else None
+    return None
+
+
+RULE = Rule(
+    id="torch-index-mismatch",
+    severity="warning",
+    summary="A torch index disagrees with the job's CUDA or ROCm version",
+    check=_check,
+)
