@@ -1,3 +1,5 @@
+"""`cclmatrix run`"""
+
 from __future__ import annotations
 
 from pathlib import Path

@@ -97,7 +97,14 @@ def _run(assignment: Assignment, engine: str, shell: Shell) -> None:
 
     name = f"cclmatrix-{uuid.uuid4().hex[:12]}"
     written = _outermost([git.top_folder(assignment.root) or assignment.root, workspace.state])
-    start = [engine, "run", "--rm", "--user=0:0", *(_mount(folder) for folder in written)]
+    start = [
+        engine,
+        "run",
+        "--rm",
+        "--user=0:0",
+        "--security-opt=label=disable",
+        *(_mount(folder) for folder in written),
+    ]
     supervisor.at_end([engine, "rm", "--force", name])
     supervisor.at_end(
         [*start, "--entrypoint=sh", assignment.image.name, "-c", _GIVE_BACK, "sh", order, *written]

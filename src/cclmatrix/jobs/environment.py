@@ -25,6 +25,10 @@ from cclmatrix.payload import with_payload
 # even when it enters the environment that was active already.
 ACTIVATION_SIGNS = {"VIRTUAL_ENV": "VIRTUAL_ENV", "CONDA_PROMPT_MODIFIER": "CONDA_PREFIX"}
 _PLUGIN = "cclmatrix.pytest_plugin"
+# A requirements or constraints file, or a script.
+_INPUT_FILE = re.compile(
+    r"""\s(?:-r|-c|--requirement|--constraint)[\s="']*([\w./+-]+)|([\w./+-]+\.(?:ba)?sh)\b"""
+)
 
 
 class Seal(Document):
@@ -73,13 +77,12 @@ class Environment:
             raise CheckFailed(f"cannot make an environment: {finished.last_line or finished}")
         python = describe(self._venv / "bin/python", self._shell.env)
         # Beside PYTHONPATH, which a script such as `PYTHONPATH=src pytest` replaces.
-        startup = [str(self.folder / "payload")]
+        startup = [f"import sys; sys.path.append({str(self.folder / 'payload')!a})"]
         if overlay:
             # --system-site-packages would miss a base that is itself a virtual environment.
             startup += [f"import site; site.addsitedir({path!a})" for path in base.site_folders]
             _adopt_scripts(base, python)
-        lines = (line for line in startup if line.isascii())  # read in the locale's encoding
-        Path(python.site_packages, "cclmatrix.pth").write_text("\n".join(lines) + "\n")
+        Path(python.site_packages, "cclmatrix.pth").write_text("\n".join([*startup, ""]))
         return python
 
     def enter(self) -> None:
@@ -119,10 +122,8 @@ def activated_python(shell: Shell) -> Interpreter | None:
 def digest_of_inputs(job: Job, root: Path, others: Mapping[str, object]) -> str:
     """Changes with whatever decides the environment, such as a requirements file in `setup`."""
     scripts = [script.text for script in (*job.prepare, *job.setup)]
-    words = {word for text in scripts for word in re.findall(r"[\w./+-]+", text)}
-    named_files = (root / word for word in words if os.path.isfile(root / word))  # noqa: PTH113
-    own_files = (path for path in named_files if path.is_relative_to(root))
-    inputs = (job.torch, job.wheel_tag, job.extras, scripts, digest_of_files(own_files), others)
+    named = (root / "".join(name) for text in scripts for name in _INPUT_FILE.findall(text))
+    inputs = (job.torch, job.wheel_tag, job.extras, scripts, digest_of_files(named), others)
     return hashlib.sha256(ascii(inputs).encode()).hexdigest()
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from cclmatrix import git
 from cclmatrix.errors import CannotRunHere, CclmatrixError, CheckFailed
@@ -48,7 +50,7 @@ def execute(
             summary = workspace.scratch / "summary.md"
             if summary.exists():
                 console.add_to_summary(secrets.mask(summary.read_text("utf-8", "replace")))
-    journal.note(status="passed", phase=None)
+    journal.note(status="prepared" if assignment.options.shell else "passed", phase=None)
 
 
 class _Execution:
@@ -150,7 +152,7 @@ class _Execution:
         if finished.status == CannotRunHere.exit_status:
             raise CannotRunHere(finished.last_line)
         if finished.status:
-            raise CheckFailed(f"{title} on {run.backend} ended with {finished}")
+            raise CheckFailed(_summary_of(Path(f"{report}.json")) or str(finished))
 
     @contextmanager
     def _step(self, phase: Phase) -> Iterator[None]:
@@ -167,6 +169,13 @@ def smoke_flags(run: SmokeRun) -> list[str]:
         *(f"--import={module}" for module in run.imports),
         *(f"--case={pattern}" for pattern in run.cases),
     ]
+
+
+def _summary_of(report: Path) -> str | None:
+    try:
+        return str(json.loads(report.read_bytes())["diagnosis"]["summary"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
 
 
 def _first_env(assignment: Assignment) -> dict[str, str]:

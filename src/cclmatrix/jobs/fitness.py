@@ -11,6 +11,7 @@ from cclmatrix.jobs.machine import Machine
 from cclmatrix.jobs.pythons import NoSuchPython, python_with_torch
 from cclmatrix.jobs.slurm import goes_through_slurm
 from cclmatrix.matrix.plan import Job
+from cclmatrix.ranks.choice import shared_memory_needed
 from cclmatrix.report import console
 
 
@@ -43,6 +44,7 @@ def _lacks(job: Job, machine: Machine, in_container: bool) -> Iterator[str]:
                 "--no-container runs it on the host"
             )
         return
+    yield from _lack_of_shared_memory(job, machine)
     if not shutil.which("bash"):
         yield "needs bash; found none on PATH"
     if job.torch.request == "preinstalled" and not job.prepare:  # which may bring one
@@ -50,3 +52,15 @@ def _lacks(job: Job, machine: Machine, in_container: bool) -> Iterator[str]:
             python_with_torch(job.python, os.environ)
         except NoSuchPython as error:
             yield str(error)
+
+
+def _lack_of_shared_memory(job: Job, machine: Machine) -> Iterator[str]:
+    disabled = job.env.get("NCCL_SHM_DISABLE", os.environ.get("NCCL_SHM_DISABLE")) == "1"
+    if disabled or job.backend.torch_name != "nccl" or goes_through_slurm(job, machine):
+        return
+    needed, free = shared_memory_needed(job.gpus), machine.shared_memory
+    if free is not None and free < needed:
+        yield (
+            f"needs {needed >> 20} MiB of /dev/shm; found {free >> 20} MiB free. "
+            "A container gets more with --shm-size"
+        )

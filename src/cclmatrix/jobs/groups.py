@@ -32,7 +32,7 @@ def run_group(name: str, jobs: Sequence[Job], runner: Runner) -> None:
             rows.append((job.id, "not run", reason))
             continue
         outcome = runner.run(job.id)
-        if outcome.status == "passed":
+        if outcome.ok:
             rows.append((job.id, "passed", ""))
         elif outcome.never_started:
             rows.append((job.id, "not run", outcome.failure or ""))

@@ -7,8 +7,6 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-from packaging.utils import NormalizedName, parse_wheel_filename
-
 from cclmatrix.errors import CannotRunHere, CheckFailed
 from cclmatrix.jobs import pythons, torch_check, torch_install
 from cclmatrix.jobs.artifacts import Handover
@@ -23,9 +21,10 @@ from cclmatrix.jobs.environment import (
 from cclmatrix.jobs.interpreter import Interpreter, describe, minor_release
 from cclmatrix.jobs.lock import InstalledTorch
 from cclmatrix.jobs.options import Pins
-from cclmatrix.jobs.pip import Pip
+from cclmatrix.jobs.pip import Pip, Unavailable
 from cclmatrix.jobs.secrets import without_logins
 from cclmatrix.jobs.shell import Shell
+from cclmatrix.jobs.wheels import install_wheels
 from cclmatrix.matrix.plan import DEFAULT_INDEX, Torch
 from cclmatrix.report import console
 
@@ -57,7 +56,9 @@ class Installation:
                 f"`prepare` activated Python {base.version}, and the target asks for "
                 f"{self._job.python}, which scripts find in CCL_PYTHON_VERSION."
             )
-        self._seal = self._seal.model_copy(update={"inputs": self._digest_of_inputs(base)})
+        self._seal = self._seal.model_copy(
+            update={"inputs": self._digest_of_inputs(base, overlay or bool(activated))}
+        )
         seal = environment.break_seal()
         python = seal and seal.inputs == self._seal.inputs and (activated or environment.existing())
         if seal and python and not self._must_refresh() and self._is_as_sealed(python, seal):
@@ -82,10 +83,18 @@ class Installation:
                 update={"index": without_logins(index), "versions": versions}
             )
         else:
-            versions = {"torch": pip.packages()["torch"].version}
-            self._seal = self._seal.model_copy(update={"versions": versions})
+            found = pip.packages().get("torch")
+            if found is None:
+                raise CheckFailed("the preinstalled torch has no metadata: install it with pip")
+            self._seal = self._seal.model_copy(update={"versions": {"torch": found.version}})
         self.torch = InstalledTorch(version=self._seal.versions["torch"], index=self._seal.index)
         torch_check.check_label(self._job, self.torch.version, self._seal.index)
+        built_on = self._handover.torch
+        if built_on and built_on.version != self.torch.version:
+            cause = f"its needs built on torch {built_on.version}, and it has {self.torch.version}"
+            if not self._assignment.options.pins:
+                raise CheckFailed(cause)
+            console.warn(cause)
         for index in torch.indexes:
             if index != DEFAULT_INDEX and without_logins(index) == self._seal.index:
                 pip.add_for_all_steps("extra-index-url", index)
@@ -113,35 +122,14 @@ class Installation:
         self._environment.offer_toolkit()
 
     def install_wheels(self) -> None:
-        pip, extras = self._pip, ",".join(self._job.extras)
-        wheels = {parse_wheel_filename(path.name)[0]: path for path in self._handover.wheels}
-
-        def not_as_built() -> list[NormalizedName]:
-            installed = pip.packages()
-            return [
-                name
-                for name, path in wheels.items()
-                if name not in installed
-                or self._handover.wheels[path] not in (installed[name].origin or "")
-            ]
-
-        stale = not_as_built()
-        if stale or not self._reused:
-            what = ", ".join(path.name for path in wheels.values())
-            # A rebuilt wheel keeps its version, which alone would satisfy pip.
-            if present := [str(wheels[name]) for name in stale if name in pip.packages()]:
-                pip.install(what, "--no-deps", "--force-reinstall", *present)
-            pip.install(
-                what, *(f"{name}[{extras}] @ {path.as_uri()}" for name, path in wheels.items())
-            )
-            if stale := not_as_built():
-                raise CheckFailed(f"{', '.join(stale)} is not installed from the wheel handed over")
-        for path, sha256 in self._handover.wheels.items():
-            console.say(f"{path.name} is installed (sha256 {sha256[:12]})")
+        install_wheels(self._handover.wheels, self._job.extras, self._pip, reused=self._reused)
 
     def check_torch(self, gpus: int) -> None:
         assert self.python and self.torch
-        installed = self._pip.packages().get("torch")
+        packages = self._pip.packages()
+        if self._job.smoke and "numpy" not in packages:
+            self._install_numpy()
+        installed = packages.get("torch")
         if installed is None or installed.version != self.torch.version:
             raise CheckFailed(
                 f"torch {self.torch.version} was replaced: {self.python.executable} now has "
@@ -166,6 +154,13 @@ class Installation:
 
     def seal(self) -> None:
         self._environment.seal(self._seal)
+
+    def _install_numpy(self) -> None:
+        """torch does not depend on it, and yet its object collectives fail without it."""
+        try:
+            self._pip.install("numpy", "--no-deps", "numpy")
+        except Unavailable as error:
+            console.warn(str(error))
 
     def _adopt(self, python: Interpreter) -> None:
         self.python = python
@@ -210,10 +205,10 @@ class Installation:
             required, shell, state, self._assignment.retry
         )
 
-    def _digest_of_inputs(self, base: Interpreter) -> str:
+    def _digest_of_inputs(self, base: Interpreter, sees_base: bool) -> str:
         assignment = self._assignment
         others = {
-            "python": (base.prefix, Path(base.executable).resolve(), base.version),
+            "python": (sees_base and base.prefix, Path(base.executable).resolve(), base.version),
             "folder": self._environment.folder,
             "image": assignment.image,
             "env": assignment.variables.public,

@@ -24,6 +24,7 @@ class Package:
     name: str
     version: str
     requires: list[str]
+    extras: list[str]
     origin: str | None  # direct_url.json, which only a package from no index has
     installer: str
 
@@ -77,7 +78,7 @@ class Interpreter:
         return {canonicalize_name(package.name): package for package in reversed(list(found))}
 
     def torch_build(self, env: Mapping[str, str]) -> TorchBuild:
-        return TorchBuild(**_ask(self.executable, "torch_build", env))
+        return TorchBuild(**_ask(self.executable, "torch_build", env, _IMPORT_SECONDS))
 
 
 def describe(executable: str | Path, env: Mapping[str, str]) -> Interpreter:
@@ -89,8 +90,10 @@ def minor_release(version: str) -> str:
     return ".".join(version.removesuffix("t").split(".")[:2]) + "t" * version.endswith("t")
 
 
-def _ask(executable: str | Path, question: str, env: Mapping[str, str]) -> Any:
-    answer = capture([executable, _PROBE, question], env=env, timeout=_IMPORT_SECONDS)
+def _ask(
+    executable: str | Path, question: str, env: Mapping[str, str], timeout: float = 120
+) -> Any:
+    answer = capture([executable, _PROBE, question], env=env, timeout=timeout)
     try:
         return json.loads(answer.stdout.strip().rpartition("\n")[2])
     except ValueError:

@@ -15,7 +15,7 @@ from cclmatrix.jobs.assignment import Assignment
 from cclmatrix.jobs.interpreter import Package
 from cclmatrix.jobs.lock import Hardware, Lock, Phase, Status
 from cclmatrix.jobs.records import Name, Release, as_line, as_unicode
-from cclmatrix.jobs.secrets import MASK, Secrets, has_secret_name, without_logins
+from cclmatrix.jobs.secrets import Secrets, without_logins
 from cclmatrix.jobs.shell import duration
 from cclmatrix.jobs.supervisor import TimedOut
 from cclmatrix.jobs.variables import library_settings
@@ -45,6 +45,7 @@ class Journal:
 
     def note(self, **facts: object) -> None:
         self.lock = self.lock.model_copy(update=facts)
+        self._assignment.workspace.results.mkdir(parents=True, exist_ok=True)
         self.lock.write(self._assignment.workspace.lock)
 
     def begin(self, phase: Phase) -> None:
@@ -82,9 +83,7 @@ class Journal:
 
     def _masked(self, env: Mapping[str, str]) -> dict[str, str]:
         return {
-            as_line(name): MASK
-            if value and has_secret_name(name)
-            else as_unicode(without_logins(self._secrets.mask(value)))
+            as_line(name): as_unicode(without_logins(self._secrets.mask(value)))
             for name, value in env.items()
         }
 

@@ -24,7 +24,10 @@ from cclmatrix.jobs.records import (
 
 LOCK_NAME = "lock.json"
 
-Status = Literal["passed", "failed", "timed-out", "cancelled", "cannot-run", "unfinished"]
+# "prepared" is a run with --shell, and "unfinished" one that is under way or was killed.
+Status = Literal[
+    "passed", "prepared", "failed", "timed-out", "cancelled", "cannot-run", "unfinished"
+]
 Phase = Literal[
     "machine",
     "container",

@@ -17,6 +17,7 @@ from cclmatrix.report.escape import markdown_code_block, markdown_table, markdow
 
 _VERBS = {
     "passed": "passed",
+    "prepared": "was prepared and its shell left",
     "failed": "failed",
     "timed-out": "timed out",
     "cancelled": "was cancelled",
@@ -46,6 +47,10 @@ class Outcome:
         return self.lock.failure
 
     @property
+    def ok(self) -> bool:
+        return self.status in ("passed", "prepared")
+
+    @property
     def never_started(self) -> bool:
         """This machine is not for it, which unlike a broken driver may be excused."""
         return self.status == "cannot-run" and self.phase in ("machine", "python")
@@ -53,13 +58,13 @@ class Outcome:
     @property
     def headline(self) -> str:
         start = f"{self.job.id} {_VERBS[self.status]}"
-        if self.status == "passed":
-            return f"{start} in {duration(self.seconds)}"
+        if self.ok:
+            return f"{start} ({duration(self.seconds)})"
         phase = "" if self.status == "cannot-run" else f" in {self.phase}"
         return f"{start}{phase}: {self.failure}"
 
     def __str__(self) -> str:
-        if self.status == "passed" or self.never_started:
+        if self.ok or self.never_started:
             return self.headline
         lines = [self.headline, f"  logs: {_short(self.folder)}"]
         return "\n".join([*lines, *(f"  reproduce: {command}" for command in self.commands)])
@@ -68,12 +73,12 @@ class Outcome:
         times = ((step.title, duration(step.seconds)) for step in self.lock.steps)
         parts = [f"**{markdown_text(self.headline)}**"]
         parts += [markdown_table(("Step", "Time"), times)] if self.lock.steps else []
-        if self.status != "passed":
+        if not self.ok:
             parts += ["To reproduce it:", markdown_code_block("\n".join(self.commands), "sh")]
         return "\n\n".join(parts)
 
     def raise_unless_passed(self) -> None:
-        if self.status != "passed":
+        if not self.ok:
             raise (CannotRunHere if self.status == "cannot-run" else CheckFailed)(str(self))
 
 

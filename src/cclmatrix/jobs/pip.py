@@ -102,6 +102,8 @@ def _explain(what: str, output: str, log: Path) -> CheckFailed | None:
     if unavailable:
         page = f"/{canonicalize_name(unavailable[1])}/"
         unfetched = [reason for reason in unfetched if page in reason]
+    elif "ResolutionImpossible" not in output:
+        unfetched = []  # pip found all that it needed without them
     errors = re.findall(r"^(?:ERROR|error): .*|^\S*Error: .*", output, re.MULTILINE)
     if fault := network_fault("\n".join([*unfetched, *errors])):
         return Transient(fault)

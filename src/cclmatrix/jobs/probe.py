@@ -1,11 +1,10 @@
-"""Run by a job's Python, to describe itself as one line of JSON. Any Python 3 must parse this."""
+"""Run by a job's Python, to describe itself as one line of JSON."""
 
 import sys
 
 if __name__ == "__main__":
     del sys.path[0]  # our own modules' names would shadow the standard library's
 
-import importlib.metadata
 import importlib.util
 import json
 import os
@@ -28,11 +27,14 @@ def interpreter() -> "dict[str, object]":
 
 
 def packages() -> "list[dict[str, object]]":
+    import importlib.metadata
+
     return [
         {
             "name": name,
             "version": package.version or "",
             "requires": package.requires or [],
+            "extras": package.metadata.get_all("Provides-Extra") or [],
             "origin": package.read_text("direct_url.json"),
             "installer": (package.read_text("INSTALLER") or "").strip(),
         }

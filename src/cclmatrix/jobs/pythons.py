@@ -29,12 +29,12 @@ class NoSuchPython(CannotRunHere):
     """The Python is not here, and could not be supplied."""
 
 
-def pythons_on_path(env: Mapping[str, str]) -> Iterator[Interpreter]:
-    return _that_run(_on_path(env), env)
-
-
-def all_pythons(env: Mapping[str, str], state: Path) -> Iterator[Interpreter]:
-    return _that_run([sys.executable, *_on_path(env), *_kept_by_tools(env, state)], env)
+def all_pythons(env: Mapping[str, str], state: Path) -> list[Interpreter]:
+    """Each once, though shims and links lead to it by many names."""
+    found: dict[tuple[str, str], Interpreter] = {}
+    for python in _that_run([sys.executable, *_on_path(env), *_kept_by_tools(env, state)], env):
+        found.setdefault((python.prefix, python.version), python)
+    return list(found.values())
 
 
 def find_python(request: str, env: Mapping[str, str], state: Path) -> Interpreter | None:
@@ -46,7 +46,7 @@ def find_python(request: str, env: Mapping[str, str], state: Path) -> Interprete
 
 
 def python_with_torch(request: str | None, env: Mapping[str, str]) -> Interpreter:
-    for python in pythons_on_path(env):
+    for python in _that_run(_on_path(env), env):
         if python.has_torch and python.satisfies(request):
             return python
     wanted = f"Python {request}" if request else "a Python"

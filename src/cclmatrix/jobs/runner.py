@@ -62,7 +62,7 @@ class Runner:
             for earlier in need.job.needs:
                 consider(earlier)
             if need_id in self._outcomes:
-                current = self._outcomes[need_id].status == "passed"
+                current = self._outcomes[need_id].ok
             else:
                 current = not self.options.refresh and is_up_to_date(self.plan, need)
             if not current or due.keys() & need.job.needs:
@@ -93,7 +93,7 @@ class Runner:
             if assignment.job.id not in self._outcomes:
                 self._outcomes[assignment.job.id] = self._run_one(assignment)
             outcome = self._outcomes[assignment.job.id]
-            if outcome.status != "passed":
+            if not outcome.ok:
                 break
         return outcome
 
@@ -104,15 +104,15 @@ class Runner:
     def _run_one(self, assignment: Assignment, obstacle: str | None = None) -> Outcome:
         workspace, started = assignment.workspace, time.monotonic()
         secrets = assignment.variables.secrets(assignment.job)
-        with cancellable(), workspace.claimed(assignment.job.timeout):
+        with (
+            cancellable(),
+            workspace.claimed(assignment.job.timeout),
+            stamping(self.plan, assignment),
+        ):
             workspace.clear()
             journal = Journal(assignment, self.machine.hardware, secrets)
             try:
-                with (
-                    transcript(workspace.log, secrets),
-                    stamping(self.plan, assignment),
-                    journal.verdict(),
-                ):
+                with transcript(workspace.log, secrets), journal.verdict():
                     journal.begin("machine")
                     if obstacle:
                         raise CannotRunHere(obstacle)
@@ -149,7 +149,7 @@ def _leave_results(assignment: Assignment, outcome: Outcome) -> None:
     workspace, results = assignment.workspace, assignment.options.results
     with workspace.log.open("a", encoding="utf-8") as log:
         print(outcome, file=log)
-    if outcome.status == "passed":
+    if outcome.ok or outcome.status == "cancelled":  # any other is the caller's error to raise
         console.say(str(outcome))
     console.add_to_summary(outcome.as_markdown())
     try:

@@ -21,10 +21,6 @@ _SECRET_NAME = re.compile(
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]+(?=@)")
 
 
-def has_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
-
-
 def without_logins(text: str) -> str:
     return _URL_LOGIN.sub(MASK, text)
 
@@ -45,7 +41,7 @@ class Secrets:
 
     def add_likely(self, env: Mapping[str, str]) -> None:
         """The values that nobody declared secret, but whose name or form says so."""
-        likely = [value for name, value in env.items() if has_secret_name(name)]
+        likely = [value for name, value in env.items() if _SECRET_NAME.search(name)]
         logins = _URL_LOGIN.findall(" ".join(env.values()))
         likely += [unquote(login.partition(":")[2] or login) for login in logins]
         self.add(

@@ -83,10 +83,15 @@ class Shell:
         for line in script.text.splitlines():
             console.say(f"$ {line}")
         finished = self.run([*via, self._bash, _WRAPPER, self.scratch, path])
+        if not self.scratch.exists():
+            raise CheckFailed(
+                "the script deleted the job's own state. Spare it, as `git clean -e .cclmatrix` "
+                "does, or move it with CCLMATRIX_STATE."
+            )
         exports, failure = self._collect("exports"), self._collect("failure")
         if finished.status:
             cause = f"{finished}{_failed_line(script, finished.status, failure)}"
-            raise Transient(cause) if script.retry else CheckFailed(f"{title} ended with {cause}")
+            raise (Transient if script.retry else CheckFailed)(cause)
         if exports:
             pairs = (entry.partition("=") for entry in exports.split("\0") if entry)
             self.env = {name: value for name, _, value in pairs if name not in _OF_ONE_SHELL}

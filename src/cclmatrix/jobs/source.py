@@ -39,17 +39,14 @@ def tracked_files(root: Path) -> list[Path]:
     return list(_listed(root, "--cached", "--recurse-submodules") or ())
 
 
-def source_files(root: Path, state: Path) -> list[Path]:
-    """What git does not ignore or, with no git, all but the usual caches."""
-    untracked = _listed(root, "--others", "--exclude-standard")
-    if untracked is None:
-        return list(_walk(root, state))
-    sources = (
+def untracked_files(root: Path, state: Path) -> list[Path]:
+    """Less the usual caches, and what git ignores. With no git, every file is untracked."""
+    listed = _listed(root, "--others", "--exclude-standard")
+    return [
         path
-        for path in untracked
+        for path in (_walk(root, state) if listed is None else listed)
         if not path.is_relative_to(state) and not any(map(_is_cache, path.relative_to(root).parts))
-    )
-    return [*tracked_files(root), *sources]
+    ]
 
 
 def digest_of_files(paths: Iterable[Path]) -> str:
@@ -58,7 +55,9 @@ def digest_of_files(paths: Iterable[Path]) -> str:
     for path in sorted(set(paths)):
         try:
             facts = path.lstat()
-            if path.is_file() and path.stat().st_size <= _LARGEST_FILE_READ:
+            if not path.is_file():
+                content = str(path.readlink())  # of a folder there is nothing to take
+            elif path.stat().st_size <= _LARGEST_FILE_READ:
                 content = sha256_of(path)
             else:
                 content = f"{facts.st_size} {facts.st_mtime_ns}"

@@ -3,62 +3,80 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cclmatrix.errors import BadInput
 from cclmatrix.jobs.artifacts import MANIFEST_NAME, matches
 from cclmatrix.jobs.assignment import Assignment
 from cclmatrix.jobs.lock import read_lock
-from cclmatrix.jobs.source import digest_of_files, source_files, tracked_files
+from cclmatrix.jobs.records import Document, as_unicode, read_document
+from cclmatrix.jobs.source import digest_of_files, tracked_files, untracked_files
 from cclmatrix.matrix.plan import Plan
+
+
+class Byproducts(Document):
+    """Files that appeared in the tree while a job ran. One that is edited later is a source."""
+
+    modified: dict[str, int]
 
 
 def is_up_to_date(plan: Plan, assignment: Assignment) -> bool:
     stamp = assignment.workspace.stamp
-    return stamp.exists() and stamp.read_text() == _digest(plan, assignment)
+    return stamp.exists() and stamp.read_text() == _stamp(assignment, _sources(plan, assignment))
 
 
 @contextmanager
 def stamping(plan: Plan, assignment: Assignment) -> Iterator[None]:
-    """Stamp the run inside, if it passes and no source is edited meanwhile.
-
-    The stamp is taken afterwards, so that what a build leaves in the tree counts as known.
-    """
-    needed = any(assignment.job.id in job.needs for job in plan.jobs.values())
-    if not needed or assignment.options.shell:
+    """Stamp the run inside if it passes, with the sources as they were when it began."""
+    needed = {need for job in plan.jobs.values() for need in job.needs}
+    if not needed:
         yield
         return
-    before = digest_of_files(tracked_files(plan.root))
-    yield
+    workspace = assignment.workspace
+    sources = _sources(plan, assignment) if assignment.job.id in needed else None
+    not_made_by_jobs = _untracked_sources(assignment)
     try:
-        passed = read_lock(assignment.workspace.lock).status == "passed"
-    except BadInput:
-        return
-    if passed and before == digest_of_files(tracked_files(plan.root)):
-        assignment.workspace.stamp.write_text(_digest(plan, assignment))
+        yield
+    finally:
+        made = set(untracked_files(plan.root, workspace.state)) - not_made_by_jobs
+        with suppress(OSError):
+            byproducts = Byproducts(modified=dict(map(_modified, made)))
+            byproducts.write(workspace.byproducts)
+    if sources and read_lock(workspace.lock).status == "passed":
+        workspace.stamp.write_text(_stamp(assignment, sources))
 
 
-def _digest(plan: Plan, assignment: Assignment) -> str:
-    root, state = plan.root, assignment.workspace.state
+def _sources(plan: Plan, assignment: Assignment) -> str:
     patterns = {pattern for job in plan.jobs.values() for pattern in job.artifacts}
-    built = {path for pattern in patterns for _, path in matches(pattern, root, state)}
-    staged = assignment.options.results
-    sources = (
-        path
-        for path in source_files(root, state)
-        if path not in built and not (staged and _is_result(path, staged, plan))
-    )
+    state = assignment.workspace.state
+    built = {path for pattern in patterns for _, path in matches(pattern, plan.root, state)}
+    return digest_of_files([*tracked_files(plan.root), *_untracked_sources(assignment) - built])
+
+
+def _untracked_sources(assignment: Assignment) -> set[Path]:
+    try:
+        known = read_document(Byproducts, assignment.workspace.byproducts).modified
+    except BadInput:
+        known = {}
+    untracked = untracked_files(assignment.root, assignment.workspace.state)
+    return {path for path in untracked if _modified(path) not in known.items()}
+
+
+def _modified(path: Path) -> tuple[str, int]:
+    return as_unicode(str(path)), path.lstat().st_mtime_ns if os.path.lexists(path) else 0
+
+
+def _stamp(assignment: Assignment, sources: str) -> str:
+    state = assignment.workspace.state
     manifests = (state / job.id / MANIFEST_NAME for job in (assignment.job, *assignment.needs))
     inputs = (
-        digest_of_files([*sources, *tracked_files(root), *manifests]),
+        sources,
+        digest_of_files(manifests),
         assignment.variables.public,
         assignment.options.pins,
         assignment.wants_container,
     )
     return hashlib.sha256(ascii(inputs).encode()).hexdigest()
-
-
-def _is_result(path: Path, results: Path, plan: Plan) -> bool:
-    return path.is_relative_to(results) and path.relative_to(results).parts[0] in plan.jobs

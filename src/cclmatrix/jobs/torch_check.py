@@ -27,7 +27,7 @@ def check_label(job: Job, version: str, index: str | None) -> None:
     if tag is None or f"{tag}.".startswith(f"{job.wheel_tag}."):
         return
     # Any build runs Gloo on the CPU, so a CPU target takes what the user's own pip or Python has.
-    if job.toolkit or index not in (DEFAULT_INDEX, None):
+    if job.toolkit or not (job.backend.vendor or index in (DEFAULT_INDEX, None)):
         raise CheckFailed(f"wrong torch build: the job needs {job.wheel_tag}, and has {version}")
 
 

@@ -80,6 +80,10 @@ class Workspace:
     def stamp(self) -> Path:
         return self.private / "up-to-date"
 
+    @property
+    def byproducts(self) -> Path:
+        return self.state / "work" / "byproducts.json"
+
     @contextmanager
     def claimed(self, patience: float) -> Iterator[None]:
         """Keep other runs of the job out."""

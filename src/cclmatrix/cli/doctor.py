@@ -1,0 +1,36 @@
+"""`cclmatrix doctor`"""
+
+from __future__ import annotations
+
+import click
+
+from cclmatrix.errors import BadInput
+from cclmatrix.report import console
+
+
+@click.command("doctor")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON for a program to read.")
+def command(as_json: bool) -> None:
+    """Show what this machine has, and which jobs it can run.
+
+    That is its GPUs and their drivers, its Pythons, container engine and shared memory. Within a
+    project it also says, for each job that cannot run, what is lacking. It installs nothing.
+    """
+    from cclmatrix.jobs.doctor import Checkup
+    from cclmatrix.matrix.load import load_plan
+    from cclmatrix.matrix.root import find_root
+
+    plan, broken_matrix = None, None
+    try:
+        plan = load_plan() if find_root() else None
+    except BadInput as error:
+        broken_matrix = error  # the machine is worth a look all the same
+    checkup = Checkup(plan)
+    if as_json:
+        console.say(console.json_text(checkup.as_json()))
+    else:
+        checkup.show()
+    if broken_matrix:
+        raise broken_matrix
+    if plan is None and not as_json:
+        console.say("\nThere is no matrix here, and so no jobs. `cclmatrix init` writes one.")

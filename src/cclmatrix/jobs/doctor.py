@@ -1,0 +1,84 @@
+"""What this machine has, and which of a plan's jobs it can run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from cclmatrix.jobs.fitness import what_is_lacking
+from cclmatrix.jobs.interpreter import Interpreter
+from cclmatrix.jobs.machine import Machine
+from cclmatrix.jobs.pythons import all_pythons
+from cclmatrix.jobs.workspace import state_folder
+from cclmatrix.matrix.plan import Job, Plan
+from cclmatrix.report import console
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobFitness:
+    id: str
+    lacks: list[str]
+    notes: list[str]
+
+
+class Checkup:
+    def __init__(self, plan: Plan | None) -> None:
+        self._machine = Machine()
+        state = state_folder(plan.root if plan else Path.cwd(), None)
+        self._pythons = all_pythons(os.environ, state)
+        self._jobs: dict[str, JobFitness] = {}
+        for job in plan.jobs.values() if plan else ():
+            self._jobs[job.id] = self._fitness(job)
+
+    def show(self) -> None:
+        console.table(("This machine", ""), self._machine_rows())
+        if self._jobs:
+            console.say()
+            console.table(
+                ("Job", "Runs here", ""),
+                (
+                    (job.id, "no" if job.lacks else "yes", "; ".join(job.lacks or job.notes))
+                    for job in self._jobs.values()
+                ),
+            )
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "hardware": self._machine.hardware.model_dump(),
+            "pythons": [
+                {"version": python.version, "path": python.executable, "torch": python.has_torch}
+                for python in self._pythons
+            ],
+            "engine": self._machine.engine.program,
+            "slurm": self._machine.has_slurm,
+            "jobs": [{**asdict(job), "runs": not job.lacks} for job in self._jobs.values()],
+        }
+
+    def _machine_rows(self) -> Iterator[Sequence[str]]:
+        machine, hardware = self._machine, self._machine.hardware
+        yield "System", f"{hardware.system}, {hardware.architecture}, {hardware.cpus} CPUs"
+        for vendor, survey in machine.gpus.items():
+            driver = survey.usable[0].driver if survey.usable else None
+            yield f"{vendor.name} GPUs", f"{survey}, driver {driver}" if driver else str(survey)
+        free = machine.shared_memory
+        yield "Shared memory", "no /dev/shm" if free is None else f"{free >> 20} MiB free"
+        engine = machine.engine
+        yield "Containers", engine.remark if engine.program else f"no engine: {engine.remark}"
+        yield "Slurm", "on PATH" if machine.has_slurm else "not on PATH"
+        for position, python in enumerate(self._pythons):
+            yield "" if position else "Pythons", _python_row(python)
+
+    def _fitness(self, job: Job) -> JobFitness:
+        lacks = what_is_lacking(job, self._machine)
+        if not lacks:
+            lacks = [f"its need {need} cannot" for need in job.needs if self._jobs[need].lacks]
+        notes = [f"disabled in CI: {job.disabled}"] if job.disabled else []
+        if not job.container and not any(python.satisfies(job.python) for python in self._pythons):
+            notes.append(f"Python {job.python} is not here: conda or uv will fetch it")
+        return JobFitness(id=job.id, lacks=lacks, notes=notes)
+
+
+def _python_row(python: Interpreter) -> str:
+    return f"{python.version:<8} {python.executable}{' (has torch)' if python.has_torch else ''}"
