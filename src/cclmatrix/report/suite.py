@@ -1,0 +1,183 @@
+"""The suite's results, in each form that we write."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from cclmatrix.ranks.diagnosis.wording import Names
+from cclmatrix.ranks.outcome import Outcome
+from cclmatrix.report import console
+from cclmatrix.report.escape import (
+    markdown_code_block,
+    markdown_table,
+    markdown_text,
+    workflow_command,
+)
+from cclmatrix.report.junit import JunitCase, junit_text
+from cclmatrix.report.world import software_of, summary_markdown, title_of
+from cclmatrix.smoke.cases import DTYPES
+from cclmatrix.smoke.results import CaseResult, Status, count_by_status
+
+_FAILURES_SHOWN = 9  # GitHub shows ten annotations for a step, and a diagnosis may need one
+_RANKS_SHOWN = 4
+_NOTHING_CHECKED = "Nothing was checked: no selected case can pass on this backend."
+_LABELS: dict[Status, str] = {
+    "passed": "passed",
+    "failed": "failed",
+    "unsupported": "unsupported",
+    "known_fault": "known upstream fault(s)",
+    "not_run": "not run",
+}
+
+
+def counts_text(results: Sequence[CaseResult]) -> str:
+    counts = count_by_status(results)
+    return ", ".join(f"{count} {_LABELS[status]}" for status, count in counts.items() if count)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuiteReport:
+    outcome: Outcome
+    results: Sequence[CaseResult]
+    level: str
+    seed: int
+    python: str | None  # when it is not our own
+
+    @property
+    def passed(self) -> bool:
+        return not (self.outcome.diagnosis or self._with("failed") or self._checked_nothing)
+
+    def print(self) -> None:
+        """Everything but the diagnosis, which is printed last."""
+        for reason, results in self._by_reason("known_fault").items():
+            operations = dict.fromkeys(result.case.operation for result in results)
+            console.say(f"known upstream fault: {reason} ({', '.join(operations)})")
+        failures = [result for result in self._with("failed") if result.faults]
+        for result in failures[:_FAILURES_SHOWN]:
+            text = self._failure_text(result, most_ranks=_RANKS_SHOWN)
+            console.say(f"FAILED {result.case.id}\n  " + text.replace("\n", "\n  "))
+            if console.on_github():
+                console.say(workflow_command("error", text, title=result.case.id))
+        if len(failures) > _FAILURES_SHOWN:
+            console.say(f"... and {len(failures) - _FAILURES_SHOWN} more; --json lists them all")
+        if failures:
+            console.say(f"reproduce: {self._command_for(failures[0])}")
+        if self._checked_nothing:
+            reasons = "".join(f"\n  {reason}" for reason in self._by_reason("unsupported"))
+            console.error(_NOTHING_CHECKED + reasons)
+        verdict = "passed" if self.passed else "FAILED"
+        console.say(f"{verdict}: {counts_text(self.results)} in {self.outcome.seconds:.1f} s")
+
+    def json_fields(self) -> dict[str, Any]:
+        return {
+            **self.outcome.json_fields(),
+            "status": "passed" if self.passed else "failed",
+            "level": self.level,
+            "seed": self.seed,
+            "cases": count_by_status(self.results),
+            "failures": self._fault_fields("failed"),
+            "known_faults": self._fault_fields("known_fault"),
+            "unsupported": Counter(result.reason for result in self._with("unsupported")),
+            "results": {result.case.id: result.status for result in self.results},
+        }
+
+    def junit(self) -> str:
+        cases = [self._junit_case(result) for result in self.results]
+        if diagnosis := self.outcome.diagnosis:
+            cases.append(JunitCase(group="smoke", name="world", failure=diagnosis.text))
+        elif self._checked_nothing:
+            cases.append(JunitCase(group="smoke", name="selection", failure=_NOTHING_CHECKED))
+        properties = {**software_of(self.outcome), "level": self.level, "seed": self.seed}
+        return junit_text(title_of("smoke"), cases, properties)
+
+    def markdown(self) -> str:
+        sections = [markdown_text(counts_text(self.results))]
+        if self._checked_nothing:
+            sections.append(_NOTHING_CHECKED)
+        for result in self._with("failed")[:_FAILURES_SHOWN]:
+            text = self._failure_text(result, most_ranks=_RANKS_SHOWN)
+            sections.append(markdown_code_block(f"{result.case.id}\n{text}"))
+        sections += [
+            _operation_by_dtype(self.results),
+            "Cases: ✓ passed, ✗ failed, ⚠ known upstream fault, n/a unsupported, … not run.",
+        ]
+        return summary_markdown("smoke", self.outcome, passed=self.passed, sections=sections)
+
+    @property
+    def _checked_nothing(self) -> bool:
+        return not (self.outcome.diagnosis or self._with("passed") or self._with("failed"))
+
+    def _with(self, status: Status) -> list[CaseResult]:
+        return [result for result in self.results if result.status == status]
+
+    def _by_reason(self, status: Status) -> dict[str | None, list[CaseResult]]:
+        grouped = defaultdict(list)
+        for result in self._with(status):
+            grouped[result.reason].append(result)
+        return grouped
+
+    def _fault_fields(self, status: Status) -> list[dict[str, Any]]:
+        return [
+            {"case": result.case.id, "rank": rank, **asdict(fault), "reason": result.reason}
+            for result in self._with(status)
+            for rank, fault in result.faults.items()
+        ]
+
+    def _failure_text(self, result: CaseResult, most_ranks: int | None = None) -> str:
+        """A line for each distinct fault, with the ranks that found it."""
+        names = Names(self.outcome.nodes)
+        ranks_by_message = defaultdict(list)
+        for rank, fault in result.faults.items():
+            ranks_by_message[fault.message].append(rank)
+        lines = [f"{names(ranks)}: {message}" for message, ranks in ranks_by_message.items()]
+        if most_ranks and len(lines) > most_ranks:
+            others = [
+                rank for ranks in list(ranks_by_message.values())[most_ranks:] for rank in ranks
+            ]
+            lines[most_ranks:] = [f"and {names(others)}"]
+        return "\n".join(filter(None, [*lines, result.reason]))
+
+    def _junit_case(self, result: CaseResult) -> JunitCase:
+        skipped = None
+        if result.status not in ("passed", "failed"):
+            skipped = ": ".join(filter(None, [result.status.replace("_", " "), result.reason]))
+        return JunitCase(
+            group=f"smoke.{result.case.operation}",
+            name=result.case.id,
+            seconds=result.seconds,
+            failure=self._failure_text(result) if result.status == "failed" else None,
+            skipped=skipped,
+        )
+
+    def _command_for(self, result: CaseResult) -> str:
+        setup = self.outcome.setup
+        words = ["cclmatrix", "smoke", *(["--python", self.python] if self.python else [])]
+        for module in setup.imports:
+            words += ["--import", module]
+        words += ["--backend", setup.backend, "--device", setup.device]
+        words += ["--ranks", str(setup.ranks), "--level", self.level, "--seed", str(self.seed)]
+        return shlex.join([*words, "--case", result.case.id])
+
+
+def _operation_by_dtype(results: Sequence[CaseResult]) -> str:
+    cells = defaultdict(list)
+    for result in results:
+        cells[result.case.operation, result.case.dtype].append(result)
+    operations = dict.fromkeys(operation for operation, _ in cells)
+    used = {dtype for _, dtype in cells}
+    dtypes = [dtype for dtype in (*DTYPES, None) if dtype in used]
+    return markdown_table(
+        ["operation", *(dtype or "no dtype" for dtype in dtypes)],
+        ([name, *(_cell(cells[name, dtype]) for dtype in dtypes)] for name in operations),
+    )
+
+
+def _cell(results: Sequence[CaseResult]) -> str:
+    counts = count_by_status(results)
+    marks: dict[Status, str] = {"failed": "✗", "passed": "✓", "known_fault": "⚠", "not_run": "…"}
+    text = " ".join(f"{mark} {counts[status]}" for status, mark in marks.items() if counts[status])
+    return text or ("n/a" if results else "")

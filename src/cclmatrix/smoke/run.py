@@ -1,0 +1,135 @@
+"""The suite, as each rank runs it."""
+
+from __future__ import annotations
+
+import time
+import traceback
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import torch
+import torch.distributed as dist
+
+from cclmatrix.ranks.failures import is_peer_error
+from cclmatrix.ranks.world import World
+from cclmatrix.smoke.cases import (
+    BARRIERS,
+    NEEDS_A_PEER,
+    OBJECT_OPERATIONS,
+    Case,
+    group_members,
+)
+from cclmatrix.smoke.catalogue import select
+from cclmatrix.smoke.ddp import check_ddp_step
+from cclmatrix.smoke.limits import KnownLimits, Platform
+from cclmatrix.smoke.objects import check_objects
+from cclmatrix.smoke.operations import OPERATIONS, finish
+from cclmatrix.smoke.results import Fault, Finding
+from cclmatrix.smoke.trial import GuardedTrial, Team, whole_world
+
+_LATE_SECONDS = 0.003
+# Cycles, and the seconds by which the slow rank falls behind in connecting to all of its peers.
+_CHURN = {"short": (1, 0.008), "long": (10, 0.08)}
+
+
+def main(
+    world: World, level: str, wanted: Sequence[str], skipped: Sequence[str], seed: int
+) -> None:
+    """Send `[index, seconds, finding]` for each case. `results.Tally` reads them."""
+    suite = _Suite(world, seed)
+    for index, case in enumerate(select(level, wanted, skipped)):
+        started = time.perf_counter()
+        finding = suite.run(case)
+        world.send([index, round(time.perf_counter() - started, 6), finding and asdict(finding)])
+
+
+class _Suite:
+    def __init__(self, world: World, seed: int) -> None:
+        self._world = world
+        self._seed = seed
+        has_float8 = world.backend == "nccl" and torch.cuda.get_device_capability() >= (9, 0)
+        self._limits = KnownLimits(Platform.of(world.setup, has_float8=has_float8))
+        self._teams: dict[str, Team | None] = {}
+
+    def run(self, case: Case) -> Finding | None:
+        if reason := self._limits.reason_not_to_try(case):
+            return Finding(status="unsupported", reason=reason)
+        self._world.label(case.id)
+        self._world.synchronize()
+        try:
+            fault = self._check(case)
+        except Exception as error:
+            if is_peer_error(error):
+                raise
+            if reason := self._limits.reason_for_error(case, error):
+                return Finding(status="unsupported", reason=reason)
+            traceback.print_exc()  # into this rank's log
+            message = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+            return Finding(status="failed", fault=Fault(kind="error", message=message))
+        if not fault:
+            return None
+        reason = self._limits.known_fault(case)
+        return Finding(status="known_fault" if reason else "failed", reason=reason, fault=fault)
+
+    def _check(self, case: Case) -> Fault | None:
+        if case.operation == "group_churn":
+            return self._check_churn(case)
+        team = self._team(case.group)
+        if not team or (team.size == 1 and case.operation in NEEDS_A_PEER):
+            return None
+        if case.operation in OBJECT_OPERATIONS:
+            return check_objects(case, team, self._seed)
+        if case.operation in BARRIERS:
+            return _check_barrier(case, team, self._world.store)
+        if case.operation == "ddp_step":
+            return check_ddp_step(team, self._world.device, self._seed)
+        return self._check_tensors(case, team)
+
+    def _team(self, name: str) -> Team | None:
+        """This rank's group of that name, if it is in one. Every rank takes part in making them."""
+        if name == "world":
+            return whole_world(self._world)
+        if name not in self._teams:
+            own = None
+            for members in group_members(name, self._world.size):
+                group = self._world.new_group(members)
+                if self._world.rank in members:
+                    own = Team(group, members, self._world.rank)
+            self._teams[name] = own
+        return self._teams[name]
+
+    def _check_tensors(self, case: Case, team: Team) -> Fault | None:
+        trial = GuardedTrial(case, team, device=self._world.device, seed=self._seed)
+        finish(OPERATIONS[case.operation](trial))
+        return trial.first_fault()
+
+    def _check_churn(self, case: Case) -> Fault | None:
+        """Make and destroy worlds and groups while one rank is slow to connect."""
+        world, everyone = self._world, range(self._world.size)
+        cycles, lag = _CHURN[case.size or ""]
+        sum_case = Case(operation="all_reduce", dtype="float32", reduce_op="sum", size="odd")
+        faults = []
+        self._teams.clear()
+        for cycle in range(cycles):
+            is_slow = world.rank == (cycle + 1) % world.size
+            world.restart(skew=lag / world.size if is_slow else 0.0)
+            with world.subgroup(everyone):
+                pass  # the race: a fast rank destroys what a slow one is still connecting to
+            with world.subgroup(everyone) as group:
+                faults.append(self._check_tensors(sum_case, Team(group, everyone, world.rank)))
+        return next(filter(None, faults), None)
+
+
+def _check_barrier(case: Case, team: Team, store: dist.Store) -> Fault | None:
+    """One rank comes late and leaves a mark first. Nobody may get through before it is there."""
+    mark = f"late/{case.id}/{team.members[0]}"
+    if team.rank == team.size - 1:
+        time.sleep(_LATE_SECONDS)
+        store.set(mark, "")
+    if case.operation == "monitored_barrier":
+        dist.monitored_barrier(team.group)
+    else:
+        finish(lambda: dist.barrier(team.group, async_op=case.mode == "async"))
+    if store.check([mark]):
+        return None
+    return Fault(kind="order", message=f"left the barrier before rank {team.members[-1]} came")
