@@ -24,7 +24,13 @@ _COMMANDS = (
     "doctor",
     "pin",
     "trust-policy",
+    "schema",
 )
+
+
+def command_named(name: str) -> click.Command:
+    command: click.Command = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").command
+    return command
 
 
 class _Commands(click.Group):
@@ -34,11 +40,7 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        module = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
-        command: click.Command = module.command
-        return command
+        return command_named(cmd_name) if cmd_name in _COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> object:
         try:

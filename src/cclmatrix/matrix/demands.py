@@ -55,6 +55,7 @@ def demands_of(
                 place,
                 f"this needs {gpus} GPU{'s' * (gpus > 1)}, one for each rank, but the runner "
                 f"'{runner.name}' has {runner.gpus}. Its `gpus` is in matrix/project.yaml.",
+                certain=runner.gpus > 0,
             )
     default_ranks = runner.gpus * stage.nodes if on_gpus else _cpu_ranks(stage)
     return Demands(

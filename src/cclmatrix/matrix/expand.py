@@ -40,6 +40,7 @@ def expand_workflow(
         name=name,
         title=spec.name or name,
         source=source,
+        output=f".github/workflows/{spec.output or name + '.yml'}",
         backend=expander.backend,
         triggers=expander.triggers,
         jobs=jobs,
@@ -174,7 +175,9 @@ class _Expander:
             for target in targets:
                 other = by_runner.setdefault(target.runner, target)
                 if other is not target:
-                    self.faults.miss(target.spec.place(), same_id(job_id, other.spec.place()))
+                    cause = same_id(job_id, other.spec.place())
+                    whole = target.spec.is_whole and other.spec.is_whole
+                    self.faults.miss(target.spec.place(), cause, certain=whole)
             shared = all(replace(jobs[t], place=first.place) == first for t in targets[1:])
             for t in targets:
                 unique[t] = first if shared else replace(jobs[t], id=f"{job_id}-{t.runner}")

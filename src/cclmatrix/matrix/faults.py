@@ -21,9 +21,9 @@ class Faults:
         self.refuse(place, cause)
         self.incomplete = True
 
-    def miss(self, place: Place, cause: str) -> None:
+    def miss(self, place: Place, cause: str, *, certain: bool = False) -> None:
         """Refuse an absence, unless an earlier error may be what caused it."""
-        if not self.incomplete:
+        if certain or not self.incomplete:
             self.refuse(place, cause)
 
     def warn(self, place: Place, cause: str) -> None:

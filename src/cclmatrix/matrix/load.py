@@ -49,6 +49,7 @@ def load_plan(start: Path | None = None) -> Plan:
         faults.errors += own.errors
         faults.warnings += own.warnings
     _check_ids(workflows, faults)
+    _check_outputs(workflows, faults)
 
     if faults.errors:
         raise BadFile(faults.errors)
@@ -111,6 +112,14 @@ def _check_ids(workflows: list[Workflow], faults: Faults) -> None:
             other = seen.setdefault(github_key(job.id).lower(), job)
             if other is not job:
                 faults.refuse(job.place, same_id(job.id, other.place))
+
+
+def _check_outputs(workflows: list[Workflow], faults: Faults) -> None:
+    seen: dict[str, Workflow] = {}
+    for workflow in workflows:
+        other = seen.setdefault(workflow.output.lower(), workflow)
+        if other is not workflow:
+            faults.refuse(Place(workflow.source), f"{other.source} writes {other.output} too.")
 
 
 def _name(path: Path) -> str:

@@ -165,6 +165,10 @@ class Job:
         return f"{self.stage}-{self.workflow}"
 
     @property
+    def vendor(self) -> Vendor | None:
+        return self.toolkit.vendor if self.toolkit else self.backend.vendor
+
+    @property
     def wheel_tag(self) -> str:
         return self.toolkit.wheel_tag if self.toolkit else "cpu"
 
@@ -174,6 +178,7 @@ class Workflow:
     name: str  # the file's stem
     title: str
     source: str  # the matrix file, from the project's root
+    output: str  # the generated file, likewise
     backend: Backend
     triggers: Triggers
     jobs: tuple[Job, ...]  # each after the jobs that it needs

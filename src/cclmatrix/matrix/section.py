@@ -48,6 +48,7 @@ class _AlreadyReported(ValueError):
 
 def _allow_shorthand(schema: dict[str, Any], model: type[Section]) -> None:
     schema["type"] = ["object", *model.shorthand_types]
+    schema["patternProperties"] = {"^x-": {}}
 
 
 class Section(BaseModel):
@@ -66,6 +67,7 @@ class Section(BaseModel):
     # The JSON types that `from_shorthand` takes, for editors.
     shorthand_types: ClassVar[tuple[str, ...]] = ()
     _node: yamlfile.Mapping | None = PrivateAttr(default=None)
+    _whole: bool = PrivateAttr(default=True)
 
     @classmethod
     def read(cls: type[S], node: yamlfile.Node, problems: list[Problem]) -> S | None:
@@ -91,6 +93,11 @@ class Section(BaseModel):
         keys = _keys(cls).values()
         return f"unknown key '{key}'." + (did_you_mean(key, keys) or f" Known: {', '.join(keys)}.")
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it was read with no key left out."""
+        return self._whole
+
     def place(self, *path: str | int) -> Place:
         """Where the value at `path` stands, or the nearest thing around it."""
         return _locate(self._node, path) if self._node else Place("matrix")
@@ -104,6 +111,7 @@ class Section(BaseModel):
             return handler(value if isinstance(value, dict) else cls.from_shorthand(value))
         node, problems = value.node, info.context
         assert isinstance(problems, list)
+        problems_before = len(problems)
         fields = cls._known_fields(value, problems)
         try:
             section = handler(fields)
@@ -115,7 +123,7 @@ class Section(BaseModel):
                 section = handler({**cls.stand_ins, **usable})
             except ValidationError:
                 raise _AlreadyReported from None
-        section._node = node
+        section._node, section._whole = node, len(problems) == problems_before
         return section
 
     @classmethod
@@ -123,6 +131,8 @@ class Section(BaseModel):
         fields: dict[str, object] = {}
         for typed, item in value.items():
             key, place = _keys(cls).get(fold(typed)), value.node.key_places[typed]
+            if fold(typed).startswith("x-"):  # a place to keep anchors
+                continue
             if key is None:
                 problems.append(Problem(place, cls.why_unknown(typed)))
             elif key in fields:
@@ -171,6 +181,8 @@ def _locate(node: yamlfile.Node, path: tuple[str | int, ...]) -> Place:
 
 def _unreported(failure: ValidationError) -> list[ErrorDetails]:
     errors = failure.errors(include_url=False)
+    # A list whose only item is wrong also counts as too short.
+    errors = [e for e in errors if e["type"] != "too_short" or not e["input"]]
     return [e for e in errors if not isinstance(e.get("ctx", {}).get("error"), _AlreadyReported)]
 
 

@@ -71,12 +71,18 @@ def expand_targets(spec: WorkflowSpec, runners: Collection[str], faults: Faults)
         return []
     rows = [row for row in spec.targets if _can_work(row, spec, runners, faults)]
     targets = [target for row in rows for target in _multiply(row)]
-    excluded = matched_by(spec.exclude, targets, "exclude", faults)
+    whole = 0 < len(rows) == len(spec.targets) and all(row.is_whole for row in rows)
+    excluded = matched_by(spec.exclude, targets, "exclude", faults, all_known=whole)
     return [target for target in targets if target not in excluded]
 
 
 def matched_by(
-    selectors: Iterable[AxesSpec], targets: list[Target], key: str, faults: Faults
+    selectors: Iterable[AxesSpec],
+    targets: list[Target],
+    key: str,
+    faults: Faults,
+    *,
+    all_known: bool = False,
 ) -> set[Target]:
     """The targets that any selector picks. One that picks none is a mistake."""
     matched: set[Target] = set()
@@ -86,7 +92,9 @@ def matched_by(
             faults.miss(selector.place(), f"an empty `{key}` entry would match every target.")
         elif not picked:
             why = _why_no_match(selector, targets)
-            faults.miss(selector.place(), f"this `{key}` entry matches no target: {why}")
+            cause = f"this `{key}` entry matches no target: {why}"
+            faults.miss(selector.place(), cause, certain=all_known)
+            faults.incomplete |= key == "only"
         else:
             matched |= picked
     return matched
@@ -122,7 +130,8 @@ def _can_work(
             hint = did_you_mean(name, spec.variants)
             faults.drop(row.place("variant", position), f"unknown variant '{name}'.{hint}")
     _check_toolkit(row, spec, faults)
-    return bool(row.runner) and len(faults.errors) == errors_before
+    has_toolkit = row.cuda or row.rocm or row.is_whole
+    return bool(row.runner and has_toolkit) and len(faults.errors) == errors_before
 
 
 def _check_toolkit(row: TargetSpec, spec: WorkflowSpec, faults: Faults) -> None:
@@ -145,7 +154,9 @@ def _check_toolkit(row: TargetSpec, spec: WorkflowSpec, faults: Faults) -> None:
             row.place(),
             f"this {backend.title} target needs `{backend.vendor.toolkit}`, "
             "or it would get torch's CPU build.",
+            certain=row.is_whole,
         )
+        faults.incomplete = True
     if row.index and not from_index:
         faults.refuse(row.place("index"), "`index` has no use: this target installs no torch.")
     for position, version in enumerate(row.cuda):

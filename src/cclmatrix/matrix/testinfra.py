@@ -78,7 +78,7 @@ def typed_input(executor: Executor, name: str, value: Yaml) -> Yaml:
 
 def what_callee_cannot_do(job: Job, needed: list[Job]) -> Iterator[str]:
     executor = f"the runner '{job.runner.name}' uses {job.runner.executor}, which"
-    on_amd = job.toolkit and job.toolkit.vendor is AMD and (job.runner.gpus or job.gpus)
+    on_amd = job.vendor is AMD and (job.runner.gpus or job.gpus)
     if job.runner.executor == "test-infra-v3" and on_amd:
         yield (
             f"{executor} cannot run ROCm: linux_job_v3 passes no AMD device to its container. "
@@ -92,5 +92,6 @@ def what_callee_cannot_do(job: Job, needed: list[Job]) -> Iterator[str]:
     if len(builds) > 1:
         stages = " and ".join(f"'{need.stage}'" for need in builds)
         yield f"{executor} downloads one artifact, but {stages} each hand one over."
-    if job.runner.gpus and not job.toolkit and job.gpus:
-        yield f"{executor} gives a job GPUs only if the target has `cuda` or `rocm`."
+    has_own_image = job.container and job.container.image != default_image(None, None)
+    if job.gpus and not job.toolkit and not (job.vendor and has_own_image):
+        yield f"{executor} needs the target's `cuda` or `rocm` to choose an image with GPUs."

@@ -18,12 +18,8 @@ class Rule:
     labels: tuple[str, ...] = ()
     expression: str | None = None
 
-    @property
-    def is_about_events_only(self) -> bool:
-        return self == Rule(events=self.events)
-
     def always_holds(self, event: str) -> bool:
-        return self.is_about_events_only and event in self.events
+        return self == Rule(events=self.events) and event in self.events
 
     def may_hold(self, event: str, triggers: Triggers) -> bool:
         if self.events and event not in self.events:
@@ -42,6 +38,10 @@ class Condition:
 
     when: tuple[tuple[Rule, ...], ...] = ()
     unless: tuple[Rule, ...] = ()
+
+    def always_holds(self, event: str) -> bool:
+        spared = all(rule.events and event not in rule.events for rule in self.unless)
+        return spared and all(any(r.always_holds(event) for r in group) for group in self.when)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -71,6 +71,7 @@ Timeout = Annotated[Duration, AfterValidator(_positive)]
 RunOrSkip = Annotated[Literal["run", "skip"], one_of("run", "skip")]
 Module = Annotated[str, matching(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", "a module's name")]
 ImageVersion = Annotated[Line, matching(r"\d[\w.-]*", "a version, such as 12.8")]
+FileName = Annotated[str, matching(r"\w[\w.-]*\.ya?ml", "a file name that ends in .yml")]
 Step = dict[Line, RawYaml]
 
 
@@ -209,6 +210,7 @@ class WorkflowSpec(LayerSpec):
     name: Constant | None = Field(
         None, description="The workflow's title; by default the file's stem."
     )
+    output: FileName | None = Field(None, description="Its file in .github/workflows.")
     on: OnSpec
     targets: OneOrMany[TargetSpec]
     exclude: OneOrMany[AxesSpec] = ()
