@@ -1,0 +1,1 @@
+"""A `Plan` to workflow text, and that text to files or to a diff."""

@@ -1,0 +1,103 @@
+"""What an executor's template is told about a job."""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+from collections.abc import Mapping
+
+from cclmatrix.matrix import testinfra
+from cclmatrix.matrix.plan import GitHubValue, Job, Plan, Yaml
+from cclmatrix.workflows.pins import Pinner
+from cclmatrix.workflows.yamltext import Evaluated
+
+BOOTSTRAP = ".github/cclmatrix/bootstrap.sh"
+# Between a stage's timeout and GitHub's: time to check out, install, diagnose and upload.
+GRACE_MINUTES = 10
+_HOSTED_LABEL = re.compile(r"ubuntu-(latest|\d\d\.04)(-arm)?")
+
+
+def job_values(
+    job: Job, plan: Plan, tree_hashes: Mapping[str, str], pinner: Pinner
+) -> dict[str, object]:
+    """`tree_hashes` holds, for each folder in an image's tag, the expression that gives it."""
+    image = Evaluated(job.container.image_with(tree_hashes)) if job.container else None
+    # On a CPU runner, the callee must not set up a GPU, whatever is being compiled.
+    toolkit, vendor = (job.toolkit, job.vendor) if job.runner.gpus else (None, None)
+    secrets = _names_in(job, "secrets")
+    variables = ", ".join(
+        f'"{name}": ${{{{ toJSON(vars.{name}) }}}}' for name in _names_in(job, "vars")
+    )
+    variables = variables and Evaluated(f"{{{variables}}}")
+    step_env = {
+        "CCL_IMAGE": image,
+        "CCL_VARS": variables,
+        **{f"SECRET_{name.upper()}": Evaluated(f"${{{{ secrets.{name} }}}}") for name in secrets},
+    }
+    return {
+        "job": job,
+        "plan": plan,
+        "bootstrap": BOOTSTRAP,
+        "timeout_minutes": timeout_minutes(job),
+        "on_hosted_runner": on_hosted_runner(job),
+        "builds": [plan.jobs[need] for need in job.needs if plan.jobs[need].artifacts],
+        "image": image,
+        "image_may_move": image and _may_move(image),
+        "image_is_implied": image == testinfra.default_image(toolkit, job.image_version),
+        "container_options": job.container and _options(job.container.flags),
+        "gpu_arch": vendor and vendor.toolkit,
+        "inputs": _for_github(dict(job.inputs)),
+        "variables": variables,
+        # GitHub lists its own token in lower case, and every other secret in upper.
+        "secrets": [n.lower() if n.upper() == "GITHUB_TOKEN" else n.upper() for n in secrets],
+        "step_env": {name: value for name, value in step_env.items() if value},
+        "before": [_raw_step(step, pinner) for step in job.before],
+        "after": [_raw_step(step, pinner) for step in job.after],
+    }
+
+
+def timeout_minutes(job: Job) -> int:
+    return math.ceil(job.timeout / 60) + GRACE_MINUTES
+
+
+def is_hosted(label: str) -> bool:
+    return bool(_HOSTED_LABEL.fullmatch(label))
+
+
+def on_hosted_runner(job: Job) -> bool:
+    return all(map(is_hosted, job.runner.labels))
+
+
+def _names_in(job: Job, context: str) -> list[str]:
+    values = (value for value in job.env.values() if isinstance(value, GitHubValue))
+    return sorted({value.name for value in values if value.context == context})
+
+
+def _may_move(image: str) -> bool:
+    name = image.rpartition("/")[2]
+    return ":" not in name or name.endswith(":latest") or "${{" in image
+
+
+def _options(flags: tuple[str, ...]) -> str:
+    # GitHub's runner splits these itself, and knows only double quotes.
+    return " ".join(
+        flag if shlex.quote(flag) == flag else '"' + flag.replace('"', '\\"') + '"'
+        for flag in flags
+    )
+
+
+def _raw_step(step: Mapping[str, Yaml], pinner: Pinner) -> dict[str, object]:
+    return {
+        key: pinner.uses(str(value)) if key == "uses" else _for_github(value)
+        for key, value in step.items()
+    }
+
+
+def _for_github(data: Yaml) -> object:
+    """Raw steps and inputs are in GitHub's own syntax, expressions included."""
+    if isinstance(data, dict):
+        return {key: _for_github(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_for_github(item) for item in data]
+    return Evaluated(data) if isinstance(data, str) else data

@@ -1,0 +1,142 @@
+"""What `list` shows: the jobs, and how far each backend is covered on each event."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from cclmatrix.matrix.plan import Job, Plan
+from cclmatrix.workflows.compose import Entry
+from cclmatrix.workflows.expressions import condition_expression
+
+Table = tuple[list[str], list[list[str]]]
+_KINDS = ("tested", "built", "disabled")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Coverage:
+    backend: str
+    event: str
+    jobs: list[Job]
+
+    @property
+    def status(self) -> str:
+        kinds = set(map(_kind, self.jobs))
+        return next((kind for kind in _KINDS if kind in kinds), "none")
+
+    @property
+    def conditional(self) -> bool:
+        """Whether a run on this event can start none of the jobs that give the status."""
+        deciding = [job for job in self.jobs if _kind(job) == self.status != "disabled"]
+        return bool(deciding) and not any(
+            job.condition.always_holds(self.event) for job in deciding
+        )
+
+    def __str__(self) -> str:
+        counts = Counter(map(_kind, self.jobs))
+        words = {"built": "only built" if self.status == "built" else "built"}
+        cell = ", ".join(f"{counts[k]} {words.get(k, k)}" for k in _KINDS if counts[k]) or "nothing"
+        return f"{cell} (some runs)" if self.conditional else cell
+
+
+def as_json(plan: Plan, entries: Mapping[str, Entry]) -> dict[str, object]:
+    coverage = [
+        {
+            "backend": cell.backend,
+            "event": cell.event,
+            "status": cell.status,
+            "conditional": cell.conditional,
+            "jobs": [job.id for job in cell.jobs],
+        }
+        for cell in _coverage(plan)
+    ]
+    return {
+        "jobs": [_job_json(job, entries[job.id]) for job in plan.jobs.values()],
+        "coverage": coverage,
+    }
+
+
+def job_table(plan: Plan, entries: Mapping[str, Entry]) -> Table:
+    rows = [
+        [
+            job.id,
+            job.runner.name,
+            ", ".join(job.events),
+            "; ".join(_notes(job, plan, entries[job.id])),
+        ]
+        for job in plan.jobs.values()
+    ]
+    return ["job", "runner", "events", "notes"], rows
+
+
+def coverage_table(plan: Plan) -> Table:
+    cells = _coverage(plan)
+    rows = [[cell.backend, cell.event, str(cell)] for cell in cells]
+    return ["backend", "event", "gets"], rows
+
+
+def _kind(job: Job) -> str:
+    """Without a smoke run we cannot know that a job tests, so any sign of a build decides."""
+    if job.disabled:
+        return "disabled"
+    stage = job.stage.lower()
+    if "build" in stage or "compile" in stage or job.artifacts:
+        return "tested" if job.smoke else "built"
+    return "built" if job.torch.request == "none" and "test" not in stage else "tested"
+
+
+def _coverage(plan: Plan) -> list[_Coverage]:
+    events = dict.fromkeys(event for flow in plan.workflows for event in flow.triggers.events)
+    backends = dict.fromkeys(flow.backend.name for flow in plan.workflows)
+    jobs = plan.jobs.values()
+    return [
+        _Coverage(
+            backend=backend,
+            event=event,
+            jobs=[job for job in jobs if job.backend.name == backend and event in job.events],
+        )
+        for backend in backends
+        for event in events
+    ]
+
+
+def _notes(job: Job, plan: Plan, entry: Entry) -> Iterator[str]:
+    if job.disabled:
+        yield f"disabled: {job.disabled}"
+    if job.allow_failure:
+        yield f"may fail: {job.allow_failure}"
+    if job.needs:
+        yield "after " + ", ".join(plan.jobs[need].stage for need in job.needs)
+    if "id-token" in entry.access.permissions:
+        yield "id-token, not for forks" if entry.guarded else "id-token"
+
+
+def _job_json(job: Job, entry: Entry) -> dict[str, object]:
+    versions = {job.toolkit.vendor.toolkit: job.toolkit.version} if job.toolkit else {}
+    return {
+        "id": job.id,
+        "workflow": job.workflow,
+        "stage": job.stage,
+        "backend": job.backend.name,
+        "python": job.python,
+        "torch": job.torch.request,
+        "needs": job.needs,
+        "permissions": entry.access.permissions,
+        "cuda": versions.get("cuda"),
+        "rocm": versions.get("rocm"),
+        "variant": job.variant,
+        "index": job.torch.indexes,
+        "runner": job.runner.name,
+        "executor": job.runner.executor,
+        "container": job.container and job.container.image,
+        "ranks": job.ranks,
+        "gpus": job.gpus,
+        "nodes": job.nodes,
+        "timeout": job.timeout,
+        "events": job.events,
+        "condition": str(condition_expression(job.condition)) or None,
+        "fork_guard": entry.guarded,
+        "allow_failure": job.allow_failure,
+        "disabled": job.disabled,
+    }

@@ -1,0 +1,77 @@
+"""Render a `Plan` to the text of every generated file, and hold that text to our own lint."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from cclmatrix.errors import BadFile, Place, Problem
+from cclmatrix.lint.engine import Linter
+from cclmatrix.matrix.plan import Plan
+from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM
+from cclmatrix.permissions.access import Deriver
+from cclmatrix.workflows import limits
+from cclmatrix.workflows.compose import Composer, Entry
+from cclmatrix.workflows.files import ACTIONLINT_CONFIG, Change, header
+from cclmatrix.workflows.jobview import BOOTSTRAP, is_hosted
+from cclmatrix.workflows.pins import Pin, Pinner, read_pins
+from cclmatrix.workflows.templates import Templates
+
+_PROJECT_FILE = f"{MATRIX_FOLDER}/{PROJECT_STEM}.yaml"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rendering:
+    files: Mapping[str, str]  # by path from the project's root
+    entries: Mapping[str, Entry]  # by job id
+    pinner: Pinner
+    warnings: tuple[Problem, ...]
+
+    def bumped_pins(self, changes: Iterable[Change]) -> dict[str, Pin]:
+        """The pins that the files on disk have moved, if that is all that they differ in."""
+        bumped: dict[str, Pin] = {}
+        for change in changes:
+            moved = self.pinner.bumps(change.new or "", change.old or "")
+            if moved is None:
+                return {}
+            bumped |= moved
+        return bumped
+
+
+def render(plan: Plan) -> Rendering:
+    pinner = Pinner(read_pins(plan.root))
+    templates, deriver, linter = Templates(plan.root, pinner), Deriver(plan.root), Linter(plan.root)
+    files: dict[str, str] = {}
+    entries: dict[str, Entry] = {}
+    errors: list[Problem] = []
+    warnings: list[Problem] = []
+    for workflow in plan.workflows:
+        composer = Composer(plan, workflow, templates, pinner, deriver)
+        text = files[workflow.output] = header(workflow.source) + composer.text()
+        entries |= composer.entries
+        too_much = [*composer.problems, *limits.file_problems(workflow, text)]
+        errors += too_much
+        if not too_much:
+            for finding in linter.lint_text(workflow.output, text):
+                cause = f"in the job {finding.job}: {finding.message} [{finding.rule}]"
+                found = errors if finding.severity == "error" else warnings
+                found.append(Problem(Place(workflow.source), cause))
+    if errors:
+        raise BadFile(errors)
+
+    files[BOOTSTRAP] = header(_PROJECT_FILE) + templates.render("bootstrap.sh.j2", plan=plan)
+    if labels := _own_labels(plan):
+        config = templates.render("actionlint.yaml.j2", labels=labels)
+        files[ACTIONLINT_CONFIG] = header(_PROJECT_FILE) + config
+    warnings += (
+        Problem(Place(_PROJECT_FILE), f"{key} is not pinned to a commit. Run `cclmatrix pin`.")
+        for key in pinner.unpinned
+    )
+    return Rendering(files=files, entries=entries, pinner=pinner, warnings=tuple(warnings))
+
+
+def _own_labels(plan: Plan) -> list[str]:
+    """The labels in `runs-on` that actionlint cannot know."""
+    plain = (job.runner for job in plan.jobs.values() if job.runner.executor == "plain")
+    labels = {*plan.gate_labels, *(label for runner in plain for label in runner.labels)}
+    return sorted(label for label in labels if label != "self-hosted" and not is_hosted(label))

@@ -1,0 +1,166 @@
+import json
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from support.projects import PROJECT, write_project
+
+from cclmatrix.cli import main
+from cclmatrix.workflows.pins import BUILTIN_PINS
+
+GLOO = "backend: gloo\non: push\ntargets: {runner: box}\n"
+WORKFLOW = Path(".github/workflows/gloo.yml")
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_project(tmp_path, gloo=GLOO))
+
+
+def generate(*arguments):
+    return CliRunner().invoke(main, ["generate", *arguments], catch_exceptions=False)
+
+
+def generated():
+    return {path: path.read_bytes() for path in Path(".github").rglob("*") if path.is_file()}
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+
+
+def test_a_second_run_changes_nothing():
+    assert f"wrote {WORKFLOW}" in generate().output
+    before = generated()
+    assert "up to date" in generate().output
+    assert generate("--check").exit_code == 0
+    assert generated() == before
+    assert "nox -s generate" in WORKFLOW.read_text().splitlines()[0]
+
+
+def test_check_shows_a_diff_and_writes_nothing():
+    generate()
+    before = generated()
+    write("matrix/gloo.yaml", GLOO.replace("box", "cpu"))
+    result = generate("--check")
+    assert result.exit_code == 1
+    assert "-    runs-on: [self-hosted, gpu]\n+    runs-on: ubuntu-24.04\n" in result.output
+    assert generated() == before
+
+
+def test_a_windows_checkout_is_not_stale():
+    generate()
+    for path, content in generated().items():
+        path.write_bytes(content.replace(b"\n", b"\r\n"))
+    assert generate("--check").exit_code == 0
+
+
+def test_only_our_own_orphans_are_removed():
+    write(".github/workflows/release.yml", "name: release\n")
+    generate()
+    Path("matrix/gloo.yaml").rename("matrix/cpu.yaml")
+    assert generate("--check").exit_code == 1
+    generate()
+    assert sorted(path.name for path in WORKFLOW.parent.iterdir()) == ["cpu.yml", "release.yml"]
+
+
+def test_a_hand_written_workflow_is_never_replaced():
+    write(WORKFLOW, "name: mine\n")
+    result = generate()
+    assert (result.exit_code, generated()) == (2, {WORKFLOW: b"name: mine\n"})
+    assert "did not generate this file" in result.output
+
+
+@pytest.mark.parametrize("name", ["actionlint.yaml", "actionlint.yml"])
+def test_the_users_actionlint_configuration_is_left_alone(name):
+    write(f".github/{name}", "paths: {}\n")
+    assert generate().exit_code == generate("--check").exit_code == 0
+    assert {path.name: path.read_text() for path in Path(".github").glob("action*")} == {
+        name: "paths: {}\n"
+    }
+
+
+def test_a_failure_half_way_leaves_every_file_as_it_was(monkeypatch):
+    generate()
+    before = generated()
+    write("matrix/gloo.yaml", GLOO.replace("box", "cpu"))
+    write("matrix/more.yaml", GLOO.replace("box", "cpu"))
+    replace = Path.replace
+
+    def fail_on_the_last(source, target):
+        if target.name == "more.yml":
+            raise OSError(28, "No space left on device", str(target))
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", fail_on_the_last)
+    result = generate()
+    assert (result.exit_code, generated()) == (2, before)
+    assert "No space left on device" in result.output
+
+
+def test_a_bumped_pin_is_told_from_an_edit():
+    generate()
+    old = BUILTIN_PINS["actions/checkout"]
+    bumped = WORKFLOW.read_text().replace(f"{old.commit} # {old.version}", f"{'a' * 40} # v8.0.0")
+    WORKFLOW.write_text(bumped)
+    assert "pin --adopt" in generate("--check").output
+    WORKFLOW.write_text(bumped.replace("timeout-minutes: 70", "timeout-minutes: 7"))
+    assert "out of date" in generate("--check").output
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        (f"stages: {{{'s' * 90}: {{run: x}}}}", "passes GitHub's 99 characters"),
+        ("stages: {test: {run: x, runner: cpu, timeout: 6h}}", "can be 350m at most"),
+        (f"before: {{run: {'x' * 21_001}}}", "GitHub takes 21000"),
+        (
+            f"stages: {{test: {{run: x, before: [&a {{run: {'x' * 20_000}}}{', *a' * 26}]}}}}",
+            "512000",
+        ),
+    ],
+    ids=["id", "timeout", "script", "file"],
+)
+def test_githubs_limits_are_checked(extra, cause):
+    write("matrix/gloo.yaml", GLOO + extra)
+    result = generate()
+    assert (result.exit_code, generated()) == (2, {})
+    assert cause in result.output
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("plain.yml.j2", "    a: 1\n    b: <%= job.nmae %>\n", "plain.yml.j2:2:1: this template"),
+        ("plain.yml.j2", "\n\n<% if %>", "plain.yml.j2:3:1: this template failed"),
+        ("plain.yml.j2", "    a: [", "gives invalid YAML"),
+        ("plain.yml.j2", "just words", "must give a job's keys"),
+        ("plian.yml.j2", "", "Did you mean 'plain.yml.j2'?"),
+    ],
+)
+def test_a_broken_template_is_named(name, text, message):
+    write(f"matrix/templates/{name}", text)
+    result = generate()
+    assert result.exit_code == 2
+    assert message in result.output
+
+
+def test_list_tells_tested_from_built_and_disabled():
+    stages = "stages: {build: {run: x, artifacts: a}, test: {smoke: , disabled: broken}}"
+    rccl = (
+        f"backend: rccl\non: [push, pull_request]\ntargets: {{runner: mi350, rocm: 7.2}}\n{stages}"
+    )
+    write_project(Path(), PROJECT, rccl=rccl)
+    listed = json.loads(CliRunner().invoke(main, ["list", "--json"]).output)
+    assert listed["format"] == 1
+    assert {(row["backend"], row["event"]): row["status"] for row in listed["coverage"]} == {
+        ("gloo", "push"): "tested",
+        ("gloo", "pull_request"): "none",
+        ("rccl", "push"): "built",
+        ("rccl", "pull_request"): "built",
+    }
+    assert listed["jobs"][1]["permissions"] == {"contents": "read", "id-token": "write"}
+    table = CliRunner().invoke(main, ["list"]).output
+    assert "1 only built, 1 disabled" in table
+    assert "disabled: broken" in table

@@ -1,0 +1,72 @@
+"""The inspecting job's real scripts, in a real repository."""
+
+import subprocess
+
+import pytest
+from support.projects import PROJECT
+from support.rendering import jobs_of, run_step
+
+
+def git(root, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    return subprocess.check_output(["git", *identity, *arguments], cwd=root, text=True).strip()
+
+
+def commit(root, name):
+    (root / name).parent.mkdir(parents=True, exist_ok=True)
+    (root / name).write_text("changed")
+    git(root, "init", "--quiet")
+    git(root, "commit", "--quiet", "--allow-empty", "--message=before")
+    git(root, "add", "--", name)
+    git(root, "commit", "--quiet", "--message=after")
+
+
+def changed(root, paths, file, **env):
+    matrix = f"backend: gloo\non: {{push: {{{paths}}}, merge_group: }}\ntargets: {{runner: cpu}}"
+    step = jobs_of(root, matrix)["inspect-x"]["steps"][1]
+    commit(root, file)
+    github = {"BASE": "HEAD^1", "GITHUB_EVENT_NAME": "push", "GITHUB_REF": "refs/heads/main"}
+    assert run_step(step, {**step["env"], **github, **env}, root).returncode == 0
+    return {"changed=true\n": True, "changed=false\n": False}[(root / ".GITHUB_OUTPUT").read_text()]
+
+
+@pytest.mark.parametrize(
+    ("paths", "file", "expected"),
+    [
+        ("paths: '*.py'", "setup.py", True),
+        ("paths: '*.py'", "src/a.py", False),
+        ("paths: '*.py'", "setup_py", False),
+        ("paths: '**.py'", "src/a.py", True),
+        ("paths: 'docs/**/*.md'", "docs/a.md", True),
+        ("paths: '**/README.md'", "README.md", True),
+        ("paths: '*.jsx?'", "page.js", True),
+        ("paths: 'v[0-9]+/*'", "v12/a", True),
+        (r"paths: 'c\+\+/*'", "c++/a", True),
+        ("paths: 'a (b)/$x ü'", "a (b)/$x ü", True),
+        ("paths: ['**', '!docs/**']", "docs/a", False),
+        ("paths: ['**', '!docs/**', docs/conf.py]", "docs/conf.py", True),
+        ("paths-ignore: '**.md'", "docs/a.md", False),
+        ("paths-ignore: '**.md'", "a.py", True),
+    ],
+)
+def test_patterns_mean_what_they_do_on_github(tmp_path, paths, file, expected):
+    assert changed(tmp_path, paths, file) == expected
+
+
+@pytest.mark.parametrize(
+    "env",
+    [{"BASE": "0" * 40}, {"GITHUB_REF": "refs/tags/v1"}, {"GITHUB_EVENT_NAME": "merge_group"}],
+)
+def test_everything_runs_where_no_filter_applies(tmp_path, env):
+    assert changed(tmp_path, "paths: src/**", "README.md", **env)
+
+
+def test_an_image_is_tagged_with_a_folders_tree_hash(tmp_path):
+    project = PROJECT + "  own: {labels: x, container: 'ghcr.io/o/ci:{tree:my docker}'}"
+    jobs = jobs_of(tmp_path, "backend: gloo\non: push\ntargets: {runner: own}", project)
+    step = jobs["inspect-x"]["steps"][1]
+    commit(tmp_path, "my docker/Dockerfile")
+    tree = git(tmp_path, "rev-parse", "HEAD:my docker")
+    assert run_step(step, step["env"], tmp_path).stdout == f"tree-1={tree}\n"
+    image = jobs["test-x-stable"]["container"]["image"]
+    assert image == "ghcr.io/o/ci:${{ needs.inspect-x.outputs.tree-1 }}"
