@@ -1,0 +1,67 @@
+"""Write the starter matrix and hook it into the noxfile, replacing nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from string import Template
+
+from cclmatrix.errors import BadInput
+from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM, matrix_files
+from cclmatrix.matrix.schema import MODELS, schema_text
+from cclmatrix.workflows.files import is_generated
+from cclmatrix.workflows.templates import BUILTIN
+from cclmatrix.workflows.yamltext import quoted
+
+_NOXFILE = "from cclmatrix.nox import register\n\nregister()\n"
+_NOXFILE_ENDING = "\n\nimport cclmatrix.nox  # noqa: E402\n\ncclmatrix.nox.register()\n"
+
+
+def write_starter(root: Path, backends: Sequence[str], tool: str) -> Iterator[str]:
+    """Yields a line about each file."""
+    present = {path.stem.lower(): path for path in matrix_files(root)}
+    try:
+        for stem in (PROJECT_STEM, *backends):
+            if stem in present:
+                yield f"kept {MATRIX_FOLDER}/{present[stem].name}"
+                continue
+            template = Template((BUILTIN / "starter" / f"{stem}.yaml").read_text("utf-8"))
+            text = template.safe_substitute(tool=quoted(tool), output=_output_line(root, stem))
+            yield _create(root, f"{MATRIX_FOLDER}/{stem}.yaml", text)
+        for kind in MODELS:
+            yield _create(root, f"{MATRIX_FOLDER}/schema/{kind}.json", schema_text(kind))
+        yield _hook_into_noxfile(root)
+    except OSError as error:
+        raise BadInput(f"cannot write {error.filename}: {error.strerror}.") from None
+
+
+def _output_line(root: Path, stem: str) -> str:
+    taken = root / ".github" / "workflows" / f"{stem}.yml"
+    if taken.exists() and not is_generated(taken):
+        return f"output: cclmatrix-{stem}.yml  # since {stem}.yml is a workflow of your own\n"
+    return ""
+
+
+def _create(root: Path, name: str, text: str) -> str:
+    path = root / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("xb") as file:
+            file.write(text.encode())
+    except FileExistsError:
+        return f"kept {name}"
+    return f"wrote {name}"
+
+
+def _hook_into_noxfile(root: Path) -> str:
+    path = root / "noxfile.py"
+    if not path.exists():
+        return _create(root, path.name, _NOXFILE)
+    source = path.read_bytes()
+    if re.search(rb"^\s*(from|import) cclmatrix(\.nox\b| import nox\b)", source, re.MULTILINE):
+        return f"kept {path.name}"
+    line_end = "\r\n" if b"\r\n" in source else "\n"
+    with path.open("ab") as file:
+        file.write(_NOXFILE_ENDING.replace("\n", line_end).encode())
+    return f"added `cclmatrix.nox.register()` to the end of {path.name}"

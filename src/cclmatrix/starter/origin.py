@@ -1,0 +1,72 @@
+"""The pip requirement that installs this very copy of cclmatrix again."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from cclmatrix.errors import BadInput, CannotRunHere
+from cclmatrix.process import capture
+
+
+@dataclass(frozen=True)
+class Origin:
+    requirement: str
+
+    @property
+    def is_on_this_machine_only(self) -> bool:
+        return "file://" in self.requirement
+
+
+def installed_from(project: Path) -> Origin:
+    try:
+        record = metadata.distribution("cclmatrix").read_text("direct_url.json")
+    except metadata.PackageNotFoundError:
+        record = None
+    if not record:
+        raise BadInput(
+            "pip kept no record of where this cclmatrix came from. Name the source, as in "
+            "--tool 'cclmatrix @ git+https://HOST/OWNER/cclmatrix@COMMIT'."
+        )
+    return origin_of(json.loads(record), project)
+
+
+def origin_of(record: dict[str, Any], project: Path) -> Origin:
+    """`record` is an installer's direct_url.json (PEP 610)."""
+    url, fragments = _without_credentials(record["url"]), []
+    path = Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
+    if vcs := record.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    elif path and path.resolve().is_relative_to(project):
+        return Origin(f"./{path.resolve().relative_to(project).as_posix()}".removesuffix("/."))
+    elif digest := record.get("archive_info", {}).get("hashes", {}).get("sha256"):
+        fragments.append(f"sha256={digest}")
+    elif path and (path / ".git").exists():
+        url = _url_of_checkout(path) or url
+    if "subdirectory" in record:
+        fragments.append(f"subdirectory={record['subdirectory']}")
+    return Origin(f"cclmatrix @ {url}#{'&'.join(fragments)}".removesuffix("#"))
+
+
+def _url_of_checkout(path: Path) -> str | None:
+    try:
+        commit, remote = (
+            capture(["git", *arguments], cwd=path).stdout.strip()
+            for arguments in (["rev-parse", "--verify", "HEAD"], ["remote", "get-url", "origin"])
+        )
+    except CannotRunHere:
+        return None
+    # A runner has no SSH key.
+    remote = re.sub(r"^(?:ssh://)?git@([^:/]+)[:/]", r"https://\1/", remote)
+    url = _without_credentials(remote) if remote.startswith("https://") else path.as_uri()
+    return f"git+{url}@{commit}" if commit else None
+
+
+def _without_credentials(url: str) -> str:
+    return re.sub(r"^(https?://)[^/]*@", r"\1", url)

@@ -1,0 +1,16 @@
+# yaml-language-server: $schema=schema/workflow.json
+${output}backend: gloo
+on:  # GitHub's own syntax
+  pull_request:
+  push: {branches: [main]}
+
+targets:  # lists multiply: try python: ["3.12", "3.13"]
+  - runner: cpu
+    torch: 2.13.0  # or stable, nightly, preinstalled
+    index: [https://download.pytorch.org/whl/cpu, default]  # the first that answers
+
+# setup: pip install -e . pytest  # runs once torch is installed
+stages:
+  test:
+    smoke: {ranks: 4}  # value-checked collectives
+    # run: pytest tests

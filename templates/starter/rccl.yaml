@@ -1,0 +1,14 @@
+# yaml-language-server: $schema=schema/workflow.json
+${output}backend: rccl
+on:  # GitHub's own syntax
+  pull_request:
+  push: {branches: [main]}
+
+targets:  # lists multiply: try python: ["3.12", "3.13"]
+  - {runner: amd, rocm: "7.2", python: "3.12", torch: 2.13.0}
+
+# setup: pip install -e . pytest  # runs once torch is installed
+stages:
+  test:
+    smoke: true  # value-checked collectives, one rank on each GPU
+    # run: pytest tests
