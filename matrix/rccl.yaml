@@ -1,0 +1,17 @@
+# yaml-language-server: $schema=schema/workflow.json
+backend: rccl
+on:
+  pull_request:
+  merge_group:
+  push: {branches: [main], tags: ["ciflow/rocm/*"]}
+  schedule: [{cron: "37 3 * * *"}]
+fork-schedules: skip
+
+targets:
+  - {runner: mi350, rocm: "7.2", python: "3.12", torch: 2.13.0}
+  - {runner: mi350, rocm: "7.2", python: "3.12", torch: nightly, events: schedule}
+
+stages:
+  test:
+    smoke: {ranks: 4, level: full}
+    timeout: 30m
