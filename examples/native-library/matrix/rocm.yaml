@@ -1,0 +1,16 @@
+# A three-hour build, so on main only. `list` shows that RCCL is built and not tested.
+backend: rccl
+on: {push: {branches: main}}
+targets: {runner: mi350, rocm: "7.2", python: "3.12", torch: nightly}
+checkout: {submodules: recursive}
+prepare: source ci/activate-conda.sh
+stages:
+  build:
+    env: {USE_RCCL: 1}
+    run: python -m build --wheel --no-isolation
+    artifacts: dist/*.whl
+    timeout: 3h
+  test:
+    needs: build
+    smoke: {ranks: 4}
+    disabled: the RCCL transport does not pass its tests yet
