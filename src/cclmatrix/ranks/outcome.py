@@ -19,6 +19,7 @@ Kind = Literal[
     "never-joined",
     "lost-node",
     "versions",
+    "wrong-backend",
     "deadline",
     "interrupted",
 ]
@@ -75,6 +76,7 @@ class Outcome:
     backends_used: tuple[str, ...] = ()  # by torch's names
     operations: int = 0  # watched, over all ranks
     reports_here: bool = True  # of several nodes, one writes the report
+    keeps_logs: bool = True
 
     def stdout(self, rank: int) -> str:
         return _text_of(RankLogs(self.logs, rank).stdout)
@@ -95,7 +97,7 @@ class Outcome:
             "nodes": [
                 {"ranks": list(node.ranks), **asdict(node.environment)} for node in self.nodes
             ],
-            "logs": str(self.logs),
+            "logs": str(self.logs) if self.keeps_logs else None,
         }
 
 

@@ -91,6 +91,7 @@ class Node:
 
     first_rank: int
     rank_count: int
+    backend: str
     environment: Environment
 
     @property
@@ -100,7 +101,3 @@ class Node:
     @property
     def host(self) -> str:
         return self.environment.host
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> Node:
-        return cls(**{**fields, "environment": Environment.from_json(fields["environment"])})

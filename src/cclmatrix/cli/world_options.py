@@ -1,0 +1,148 @@
+"""The options that `launch`, `smoke` and `bench` share."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cclmatrix.errors import BadInput
+from cclmatrix.ranks.spec import AUTO, DEFAULT_TIMEOUT
+from cclmatrix.report import console
+
+if TYPE_CHECKING:
+    from cclmatrix.cli.world_session import Session
+
+_MOST_RANKS = 1 << 16
+_MOST_SECONDS = 10**8
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorldOptions:
+    backend: str
+    device: str | None
+    imports: tuple[str, ...]
+    ranks: int | None
+    timeout: float
+    deadline: float | None
+    python: str | None
+    json_path: Path | None
+    logs: Path | None
+
+    def session(
+        self, preload: Iterable[str] = (), *, for_script: bool = False
+    ) -> AbstractContextManager[Session]:
+        """Start the fork server, choose the backend, and join torchrun's or srun's world."""
+        from cclmatrix.cli.world_session import open_session
+
+        return open_session(self, preload, for_script=for_script)
+
+    def write_json(self, report: Mapping[str, object]) -> None:
+        if self.json_path is None:
+            return
+        try:
+            self.json_path.write_text(console.json_text(report) + "\n", encoding="utf-8")
+        except OSError as error:
+            raise BadInput(f"cannot write {self.json_path}: {error.strerror}") from None
+
+
+class _Seconds(click.FloatRange):
+    name = "seconds"
+
+    def __init__(self) -> None:
+        super().__init__(0, _MOST_SECONDS, min_open=True)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        if math.isnan(seconds):
+            self.fail(f"{value} is not a number of seconds.", param, ctx)
+        return seconds
+
+    def _describe_range(self) -> str:
+        return "x>0"
+
+
+def writable_file(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+    """An option's callback: find out now, not after the run, that a report cannot be written."""
+    if path is not None:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise click.BadParameter(f"cannot make {path.parent}: {error.strerror}") from None
+        if not path.exists() and not os.access(path.parent, os.W_OK):
+            raise click.BadParameter(f"cannot write in {path.parent}")
+    return path
+
+
+_OPTIONS = (
+    click.option(
+        "--backend",
+        default=AUTO,
+        envvar="CCL_BACKEND",
+        metavar="NAME",
+        help="gloo, nccl, rccl, xccl, or one that --import registers. A named backend never falls "
+        "back. The default is the job's, or else auto: the accelerator's backend, or Gloo.",
+    ),
+    click.option(
+        "--device", metavar="TYPE", help="cpu, cuda or xpu. The default is the backend's own."
+    ),
+    click.option(
+        "--import",
+        "imports",
+        multiple=True,
+        metavar="MODULE",
+        help="Import MODULE on each rank first, to register a backend. May be repeated.",
+    ),
+    click.option(
+        "--ranks",
+        type=click.IntRange(1, _MOST_RANKS),
+        metavar="N",
+        help="The size of the whole world. The default is the job's, one for each GPU, or 4.",
+    ),
+    click.option(
+        "--timeout",
+        type=_Seconds(),
+        default=DEFAULT_TIMEOUT,
+        show_default=True,
+        help="How long a rank may wait inside one operation or the rendezvous.",
+    ),
+    click.option("--deadline", type=_Seconds(), help="How long the whole run may take."),
+    click.option(
+        "--python",
+        envvar="CCL_PYTHON",
+        metavar="PATH",
+        help="The Python whose torch to use; cclmatrix need not be installed in it.",
+    ),
+    click.option(
+        "--json",
+        "json_path",
+        type=click.Path(dir_okay=False, writable=True, path_type=Path),
+        callback=writable_file,
+        help="Write the report as JSON.",
+    ),
+    click.option(
+        "--logs",
+        type=click.Path(file_okay=False, writable=True, path_type=Path),
+        help="Keep each rank's output and stack here. By default they are kept after a failure.",
+    ),
+)
+
+
+def world_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the shared options to a command, which gets them as one argument, `options`."""
+
+    @functools.wraps(command)
+    def with_options(**values: Any) -> None:
+        shared = {field.name: values.pop(field.name) for field in fields(WorldOptions)}
+        command(options=WorldOptions(**shared), **values)
+
+    for option in reversed(_OPTIONS):
+        option(with_options)
+    return with_options

@@ -1,0 +1,220 @@
+"""Find where a failure or a hang began, by following who waits for whom."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cclmatrix.ranks.diagnosis.finding import Finding, minority, sides
+from cclmatrix.ranks.diagnosis.ledger import Visit
+from cclmatrix.ranks.diagnosis.state import RankState, WorldState
+from cclmatrix.ranks.diagnosis.wording import Names, full_name, short_name, verb
+from cclmatrix.ranks.processes import signal_name
+from cclmatrix.ranks.watch.calls import RENDEZVOUS, SYNCHRONIZE
+
+_NO_ORDINARY_WAIT_SECONDS = 1.0
+
+
+def own_failures(world: WorldState) -> list[RankState]:
+    """The first rank that failed by itself, and those that failed in the same way."""
+    failed = [state for state in world.failed() if not world.is_victim(state)]
+    return [state for state in failed if _manner(state) == _manner(failed[0])]
+
+
+def blame_failure(failed: Sequence[RankState], names: Names) -> Finding:
+    culprits = sorted(state.rank for state in failed)
+    first = min(failed, key=lambda state: state.rank)
+    if first.raised:
+        summary = f"{names(culprits)} raised {first.raised.error}"
+        return Finding(kind="exception", culprits=culprits, summary=summary)
+    if first.signal:
+        killed = f"{verb(culprits, 'was', 'were')} killed by {signal_name(first.signal)}"
+        return Finding(kind="killed", culprits=culprits, summary=f"{names(culprits)} {killed}")
+    summary = f"{names(culprits)} exited with status {first.exit_code}"
+    return Finding(kind="exit", culprits=culprits, summary=summary)
+
+
+def blame_deadline(world: WorldState, deadline: float, now: float, names: Names) -> Finding:
+    """Those that the others have waited for, or else all that are still running."""
+    prefix = f"deadline of {deadline:g} s passed"
+    if waiting := world.overdue(now, min(deadline / 4, _NO_ORDINARY_WAIT_SECONDS)):
+        return replace(WaitGraph(world, waiting, names).blame(prefix), kind="deadline")
+    running = [state.rank for state in world.ranks if not state.ended]
+    summary = f"{prefix}: {names(running)} {verb(running, 'was', 'were')} still running"
+    return Finding(kind="deadline", culprits=running, summary=summary)
+
+
+def _manner(state: RankState) -> object:
+    return state.raised.error.partition(":")[0] if state.raised else state.exit_code
+
+
+class WaitGraph:
+    """Every rank that some `sufferers` wait for, directly or through others."""
+
+    def __init__(self, world: WorldState, sufferers: Sequence[RankState], names: Names) -> None:
+        self._world = world
+        self._names = names
+        self._visits: dict[int, Visit] = {}  # what each rank that waits is inside
+        self._awaited_in: dict[int, Visit] = {}  # what each rank that is waited for is late to
+        self._edges: dict[int, set[int]] = {}
+        queue = [state.rank for state in sufferers]
+        for rank in queue:
+            if rank not in self._edges:
+                self._edges[rank] = self._blockers(world.ranks[rank])
+                queue += sorted(self._edges[rank] - self._edges.keys())
+
+    def blame(self, prefix: str) -> Finding:
+        """`prefix` opens the summary of a hang."""
+        states = [self._world.ranks[rank] for rank in sorted(self._edges)]
+        if stopped := [state.rank for state in states if state.stopped]:
+            return self._blame_stopped(stopped, prefix)
+        origins = [s for s in states if s.rank not in self._visits and not self._world.is_victim(s)]
+        if exited := [state.rank for state in origins if state.ended]:
+            return self._blame_exited(exited)
+        if origins:
+            return self._blame_late([state.rank for state in origins], prefix)
+        knot = self._knot()
+        if failed := [s for s in self._world.failed() if not knot or not self._edges[knot[0]]]:
+            return blame_failure(failed, self._names)  # the network, or the library
+        return self._blame_knot(knot, prefix)
+
+    def _blockers(self, state: RankState) -> set[int]:
+        world = self._world
+        if state.ended and not world.is_victim(state):
+            return set()
+        visits = [state.broken_in] if state.broken_in else [w.visit for w in world.waits(state)]
+        blockers: set[int] = set()
+        for visit in visits:
+            self._visits.setdefault(state.rank, visit)
+            parties = [world.ranks[rank] for rank in visit.call.members if rank != state.rank]
+            # With everyone there, a party that has stopped or gone since holds up the rest.
+            for other in world.absent_from(visit, state) or filter(self._is_out, parties):
+                self._awaited_in.setdefault(other.rank, visit)
+                blockers.add(other.rank)
+        if not visits and world.is_victim(state):  # it failed in C++, we know not in what
+            behind = [other for other in world.ranks if _is_behind(other, state)]
+            blockers = {other.rank for other in behind or filter(self._is_out, world.ranks)}
+        return blockers
+
+    def _is_out(self, state: RankState) -> bool:
+        return state.stopped or (state.ended and not self._world.is_victim(state))
+
+    def _blame_stopped(self, culprits: list[int], prefix: str) -> Finding:
+        visit = self._awaited_in.get(culprits[0]) or self._visits.get(culprits[0])
+        summary = f"{prefix}: {self._names(culprits)} {verb(culprits, 'is', 'are')} stopped"
+        summary += f" by a signal, and {verb(culprits, 'holds', 'hold')} up "
+        summary += full_name(visit) if visit else "the others"
+        return Finding(kind="stopped", culprits=culprits, summary=summary, visit=visit)
+
+    def _blame_exited(self, exited: list[int]) -> Finding:
+        names, visit = self._names, self._awaited_in.get(exited[0])
+        if visit is None:
+            summary = f"{names(exited)} exited while others were still communicating"
+            return Finding(kind="exit", culprits=exited, summary=summary)
+        if visit.call.name == RENDEZVOUS:
+            summary = f"{names(exited)} exited without joining: the others are in {RENDEZVOUS}"
+            return Finding(kind="never-joined", culprits=exited, summary=summary, visit=visit)
+        callers = [rank for rank, each in self._visits.items() if _same_turn(each, visit)]
+        if 0 < len(callers) < len(exited) and 2 * len(exited) > len(visit.call.members):
+            summary = (
+                f"mismatch: {names(callers)} called {full_name(visit)} "
+                f"where {names(exited)} had finished"
+            )
+            return Finding(kind="mismatch", culprits=sorted(callers), summary=summary, visit=visit)
+        summary = f"{names(exited)} exited with status 0 before {_awaited(visit)}"
+        return Finding(kind="exit", culprits=exited, summary=summary, visit=visit)
+
+    def _blame_late(self, culprits: list[int], prefix: str) -> Finding:
+        visit = self._awaited_in.get(culprits[0])
+        who = f"{prefix}: {self._names(culprits)}"
+        if visit is None:
+            return Finding(kind="hang", culprits=culprits, summary=f"{who} fell behind the others")
+        never_joined = visit.call.name == RENDEZVOUS or not self._world.ranks[culprits[0]].joined
+        return Finding(
+            kind="never-joined" if never_joined else "hang",
+            culprits=culprits,
+            tie=visit.call.is_message and len(visit.call.members) > 2 and len(culprits) > 1,
+            summary=f"{who} did not reach {RENDEZVOUS if never_joined else _awaited(visit)}",
+            visit=visit,
+        )
+
+    def _knot(self) -> list[int]:
+        """The ranks that wait only for each other, or for nobody. The rest wait for these."""
+        reach = {rank: self._reachable(rank) for rank in self._edges}
+        closed = [rank for rank in reach if all(rank in reach[other] for other in reach[rank])]
+        return sorted(rank for rank in closed if rank in self._visits)
+
+    def _reachable(self, start: int) -> set[int]:
+        found, frontier = {start}, {start}
+        while frontier:
+            frontier = set().union(*(self._edges[rank] for rank in frontier)) - found
+            found |= frontier
+        return found
+
+    def _blame_knot(self, knot: list[int], prefix: str) -> Finding:
+        names, visits = self._names, self._visits
+        places = {rank: _place(visits[rank]) for rank in knot}
+        culprits, tie = minority(places)
+        usual, *others = sides(places)
+        if not others:
+            visit = visits[knot[0]]
+            summary = (
+                f"{prefix}: {names(knot)} {verb(knot, 'is', 'are')} stuck in {full_name(visit)}, "
+                "which every party has reached; suspect the backend or the network"
+            )
+            return Finding(kind="hang", culprits=knot, tie=tie, summary=summary, visit=visit)
+        odd = others[0]
+        if tie and len(others) == 1:
+            for stray, rest in ((usual, odd), (odd, usual)):
+                if self._strays_from(visits[stray[0]], visits[rest[0]]):
+                    culprits, tie, odd, usual = stray, False, stray, rest
+        visit = visits[usual[0]]
+        summary = (
+            f"{prefix}: {names(odd)} {verb(odd, 'waits', 'wait')} in {short_name(visits[odd[0]])} "
+            f"while {names(usual)} {verb(usual, 'waits', 'wait')} in {full_name(visit)}"
+        )
+        return Finding(kind="hang", culprits=culprits, tie=tie, summary=summary, visit=visit)
+
+    def _strays_from(self, lone: Visit, common: Visit) -> bool:
+        """Break a tie by the ranks outside it: is `lone` a call that nobody else ever makes?
+
+        Not where they are in a barrier, which is where a rank ends up that skipped its part.
+        """
+        world = self._world
+        at_common = [
+            s for s in world.ranks if any(_same_turn(w.visit, common) for w in world.waits(s))
+        ]
+        lines = [
+            {call.site for call in state.calls.values() if call.name == lone.call.name}
+            for state in at_common
+        ]
+        return (
+            2 * len(at_common) > len(world.ranks)
+            and common.call.name not in ("barrier", SYNCHRONIZE)
+            and not any(lone.call.site in sites for sites in lines)
+            and (lone.position == 1 or not lone.call.is_message)
+        )
+
+
+def _place(visit: Visit) -> tuple[str, int, str]:
+    return visit.call.channel, visit.position, visit.call.terms.operation
+
+
+def _same_turn(one: Visit, other: Visit) -> bool:
+    return _place(one) == _place(other)
+
+
+def _is_behind(state: RankState, leader: RankState) -> bool:
+    return any(
+        position < leader.reached.get(channel, 0) for channel, position in state.reached.items()
+    )
+
+
+def _awaited(visit: Visit) -> str:
+    """The operation, as the rank that is missing from it would have called it."""
+    call = visit.call
+    if not call.is_message:
+        return full_name(visit)
+    if call.name == "send":
+        return f"the recv for rank {call.members[0]}'s {full_name(visit)}"
+    return f"the send for {full_name(visit)}"

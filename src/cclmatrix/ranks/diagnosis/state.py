@@ -1,0 +1,211 @@
+"""What is known of every rank. All times are the supervisor's, so no two clocks are compared."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from cclmatrix.ranks.diagnosis.ledger import Ledger, Visit
+from cclmatrix.ranks.link import Message
+from cclmatrix.ranks.watch import journal
+from cclmatrix.ranks.watch.calls import Call, Site
+
+OPAQUE = "opaque"  # the channel of a wait that the rank cannot describe
+
+
+class Wait(NamedTuple):
+    visit: Visit
+    since: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Raised:
+    error: str
+    traceback: str
+
+
+@dataclass(kw_only=True)
+class RankState:
+    rank: int
+    label: str | None = None
+    joined: bool = False
+    reached: dict[str, int] = field(default_factory=dict)  # by channel: the last position issued
+    inside: dict[int, Wait] = field(default_factory=dict)  # by word; threads may make several
+    stalls: list[Wait] = field(default_factory=list)  # in C++, or on the device
+    guesses: list[Wait] = field(default_factory=list)  # stalls, if a peer turns out to be behind
+    frozen_since: float | None = None  # blocked in C++ with the GIL held
+    last_finished: Visit | None = None
+    broken_in: Visit | None = None  # the call that a peer made fail
+    surveyed: bool = False
+    stopped: bool = False
+    raised: Raised | None = None
+    left_because_of_peer: bool = False
+    exit_code: int | None = None
+    failed_at: float | None = None
+    site: Site | None = None  # where it is now, or where it left
+    calls: dict[int, Call] = field(default_factory=dict)  # by number
+    labels: dict[int, str | None] = field(default_factory=dict)
+    issued: dict[str, int] = field(default_factory=dict)  # by channel: how many calls we saw
+
+    @property
+    def ended(self) -> bool:
+        return self.exit_code is not None
+
+    @property
+    def signal(self) -> int | None:
+        return -self.exit_code if self.exit_code and self.exit_code < 0 else None
+
+
+class WorldState:
+    def __init__(self, size: int) -> None:
+        self.ranks = [RankState(rank=rank) for rank in range(size)]
+        self.ledger = Ledger()
+        self.native_ledger = Ledger()  # from the Flight Recorder, which knows less of each call
+        self.results: dict[int, Any] = {}
+        self.backends: dict[str, None] = {}  # in the order of first use
+        self.operations = 0
+
+    def apply(self, rank: int, message: Message, now: float) -> None:
+        state = self.ranks[rank]
+        site = Site(*message["site"]) if message.get("site") else None
+        match message["type"]:
+            case "journal":
+                self._replay(state, message["words"], now)
+            case "call":
+                state.calls[message["number"]] = Call.from_json(message["call"])
+            case "label":
+                state.labels[message["number"]] = message["text"]
+            case "joined":
+                state.joined = True
+                for part in message["backend"].split(","):  # "cpu:gloo,cuda:nccl"
+                    self.backends[part.rpartition(":")[2]] = None
+            case "result":
+                self.results[rank] = message["value"]
+            case "history":
+                self._add_history(state, message)
+            case "stall":
+                since = now - message.get("seconds", 0)
+                state.stalls = _waits(message["calls"], site, since, state.stalls)
+                state.guesses = _waits(message.get("guesses", ()), site, since, state.guesses)
+            case "frozen":
+                state.frozen_since = now - message["seconds"] if message["seconds"] else None
+            case "surveyed":
+                state.surveyed = True
+            case "stopped":
+                state.stopped = message["stopped"]
+            case "stack":
+                state.site = state.site or site
+            case "leaving":
+                state.site, state.left_because_of_peer = site, message["by_peer"]
+            case "raised":
+                state.raised = Raised(error=message["error"], traceback=message["traceback"])
+                state.site, state.left_because_of_peer = site, message["by_peer"]
+                state.failed_at = now
+            case "exit":
+                state.exit_code = message["code"]
+                if state.exit_code and state.failed_at is None:
+                    state.failed_at = now
+
+    def waits(self, state: RankState) -> list[Wait]:
+        """What a rank waits for now, or was waiting for when it died; the oldest first."""
+        waits = [*state.inside.values(), *state.stalls]
+        waits += [guess for guess in state.guesses if self.absent_from(guess.visit, state)]
+        if not waits and state.frozen_since is not None and self._half_are_frozen():
+            everyone = tuple(range(len(self.ranks)))
+            call = Call(name="a call into C++", channel=OPAQUE, members=everyone, group="")
+            waits = [Wait(Visit(call, 0), state.frozen_since)]
+        return sorted(waits, key=lambda wait: wait.since)
+
+    def overdue(self, now: float, timeout: float) -> list[RankState]:
+        return [
+            state
+            for state in self.ranks
+            if not state.ended and any(now - wait.since >= timeout for wait in self.waits(state))
+        ]
+
+    def absent_from(self, visit: Visit, caller: RankState) -> list[RankState]:
+        """The other parties that have not issued their side of a call."""
+        others = [self.ranks[rank] for rank in visit.call.members if rank != caller.rank]
+        if visit.call.channel == OPAQUE:
+            return [other for other in others if other.frozen_since is None]
+        return [o for o in others if o.reached.get(visit.call.channel, 0) < visit.position]
+
+    def failed(self) -> list[RankState]:
+        failed = [state for state in self.ranks if state.failed_at is not None]
+        return sorted(failed, key=lambda state: (state.failed_at, state.signal is None))
+
+    def is_victim(self, state: RankState) -> bool:
+        """Whether a peer, and not the rank itself, is why it failed."""
+        if state.signal == signal.SIGABRT and not state.raised:  # as NCCL's watchdog does
+            waits = self.waits(state)
+            if any(self.absent_from(wait.visit, state) for wait in waits):
+                return True
+        elif state.signal and not state.raised:
+            return False
+        return state.left_because_of_peer or state.broken_in is not None
+
+    def _half_are_frozen(self) -> bool:
+        """One rank that holds the GIL and does nothing may have some other reason."""
+        return 2 * sum(state.frozen_since is not None for state in self.ranks) >= len(self.ranks)
+
+    def _replay(self, state: RankState, words: list[int], now: float) -> None:
+        for word in words:
+            step, subject = word & journal.STEP_MASK, word >> journal.STEP_BITS
+            if step == journal.LABELLED:
+                state.label = state.labels.pop(subject, None)
+                continue
+            if step in (journal.ENTERED, journal.WAITING):
+                call = state.calls[subject & journal.NUMBER_MASK]
+                visit = Visit(call, subject >> journal.NUMBER_BITS, state.label)
+                state.inside[subject] = Wait(visit, now)
+                if step == journal.ENTERED:
+                    self._issue(state, visit)
+            elif left := state.inside.pop(subject, None):
+                if step == journal.FINISHED:
+                    state.last_finished, state.broken_in = left.visit, None
+                elif step == journal.BROKEN:
+                    state.broken_in = state.broken_in or left.visit
+                elif step == journal.WITHDRAWN:
+                    self._withdraw(state, left.visit)
+
+    def _issue(self, state: RankState, visit: Visit) -> None:
+        channel = visit.call.channel
+        self.operations += 1
+        state.reached[channel] = visit.position
+        count = state.issued[channel] = state.issued.get(channel, 0) + 1
+        # Calls face each other only if the backend's count and ours both say so: C++ can put
+        # either out of step. What a rank calls after a peer has failed it proves nothing.
+        if visit.call.comparable and state.broken_in is None:
+            self.ledger.enter((channel, count, visit.position), state.rank, visit)
+
+    def _withdraw(self, state: RankState, visit: Visit) -> None:
+        channel = visit.call.channel
+        self.operations -= 1
+        self.ledger.withdraw((channel, state.issued[channel], visit.position), state.rank)
+        state.issued[channel] -= 1
+        state.reached[channel] = visit.position - 1
+
+    def _add_history(self, state: RankState, message: Message) -> None:
+        for channel, position in message["reached"].items():
+            state.reached[channel] = max(position, state.reached.get(channel, 0))
+        if state.broken_in is not None:
+            return
+        calls = [(Call.from_json(fields), turns) for fields, turns in message["calls"]]
+        entries = [(turn, position, call) for call, turns in calls for turn, position in turns]
+        for turn, position, call in sorted(entries, key=lambda entry: entry[0]):
+            self.native_ledger.enter((call.channel, turn), state.rank, Visit(call, position))
+
+
+def _waits(
+    reported: Iterable[tuple[Message, int]], site: Site | None, since: float, before: list[Wait]
+) -> list[Wait]:
+    known = {(wait.visit.call.channel, wait.visit.position): wait.since for wait in before}
+    return [
+        Wait(
+            Visit(Call.from_json({**fields, **({"site": site} if site else {})}), position),
+            known.get((fields["channel"], position), since),
+        )
+        for fields, position in reported
+    ]

@@ -1,0 +1,211 @@
+"""Run worlds, one after another, on ranks forked from one clean server."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import time
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cclmatrix.errors import BadInput, CannotRunHere
+from cclmatrix.ranks import processes
+from cclmatrix.ranks.choice import Machine, choose
+from cclmatrix.ranks.client import ForkServer
+from cclmatrix.ranks.cluster import Cluster
+from cclmatrix.ranks.local import LocalRanks
+from cclmatrix.ranks.outcome import Outcome
+from cclmatrix.ranks.placement import Placement
+from cclmatrix.ranks.rendezvous import listening_address
+from cclmatrix.ranks.spec import Entry, Limits, Node, Request, Script, Setup
+from cclmatrix.ranks.supervisor import OnEvent, Supervisor
+
+_CHECKPOINT_SECONDS = 2.0  # between SIGTERM and SIGKILL, when we were interrupted ourselves
+
+
+class Launcher:
+    """Making one returns at once. The server imports torch and `preload` meanwhile.
+
+    `python` must be able to import cclmatrix with the variables in `env`.
+    """
+
+    def __init__(
+        self,
+        *,
+        python: str = sys.executable,
+        env: Mapping[str, str] | None = None,
+        preload: Iterable[str] = (),
+    ) -> None:
+        self._env = dict(env or {})
+        if "OMP_NUM_THREADS" not in {**os.environ, **self._env}:
+            self._env["OMP_NUM_THREADS"] = "1"  # as torchrun does
+        self._server = ForkServer(python, self._environment(), preload)
+        self._machines: dict[tuple[object, ...], Machine] = {}
+        self._runs = itertools.count()
+
+    def __enter__(self) -> Launcher:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._server.close()
+
+    def probe(self, request: Request) -> Setup:
+        """The backend that `request` comes to on this machine. Raises if it cannot run."""
+        return choose(request, self.machine(request))
+
+    def machine(self, request: Request) -> Machine:
+        key = (request.imports, request.device)
+        if key not in self._machines:
+            arguments = {"imports": request.imports, "device": request.device}
+            answer = self._server.ask(
+                "look at this machine",
+                "cclmatrix.ranks.probe:main",
+                arguments,
+                env=self._environment(),
+            )
+            self._server.clear()  # it holds a context on the GPUs
+            if "bad_input" in answer:
+                raise BadInput(answer["bad_input"])
+            if "cannot_run" in answer:
+                raise CannotRunHere(answer["cannot_run"])
+            self._machines[key] = Machine(**answer["machine"])
+        return self._machines[key]
+
+    def share_port(self, placement: Placement, own_port: int, seconds: float) -> int | None:
+        arguments = {
+            "address": placement.address,
+            "port": placement.port,
+            "task": placement.task,
+            "own_port": own_port,
+            "seconds": seconds,
+        }
+        try:
+            port: int | None = self._server.ask(
+                "reach torchrun's store",
+                "cclmatrix.ranks.store:share_port",
+                arguments,
+                env=self._environment(),
+                seconds=seconds + 1,
+            )["port"]
+        except CannotRunHere:
+            port = None
+        self._server.clear()
+        return port
+
+    def run(
+        self,
+        program: Entry | Script,
+        setup: Setup,
+        limits: Limits,
+        *,
+        logs: Path | None = None,
+        on_event: OnEvent | None = None,
+        env: Mapping[str, str] | None = None,
+        cluster: Cluster | None = None,
+        first_local_rank: int = 0,
+        started: float | None = None,
+        signals: Sequence[int] = (),
+    ) -> Outcome:
+        """Run a fresh world to its end. Without `logs`, they last until `close`."""
+        started = started or time.monotonic()
+        logs = (logs or self._server.folder / f"logs-{next(self._runs)}").absolute()
+        logs.mkdir(parents=True, exist_ok=True)
+        cluster = cluster or Cluster(
+            [
+                Node(
+                    first_rank=0,
+                    rank_count=setup.ranks,
+                    backend=setup.backend,
+                    environment=setup.environment,
+                )
+            ]
+        )
+        setup = replace(setup, ranks=cluster.size)
+        local = LocalRanks(self._server, logs)
+        supervisor = Supervisor(
+            local,
+            self._server.link,
+            cluster,
+            limits,
+            started=started,
+            signals=signals,
+            on_event=on_event,
+        )
+        try:
+            if port := self._store_port(cluster, limits.timeout):
+                shared = {**self._environment(), **(env or {})}
+                shared = {**_defaults(program, setup, cluster), **shared}
+                shared |= _world_variables(cluster, port)
+                for local_rank, rank in enumerate(cluster.own.ranks, first_local_rank):
+                    own = {"RANK": rank, "ROLE_RANK": rank, "LOCAL_RANK": local_rank}
+                    variables = shared | {name: str(value) for name, value in own.items()}
+                    local.start(program, setup, limits.timeout, variables)
+            diagnosis = supervisor.run()
+        finally:
+            local.end(_CHECKPOINT_SECONDS) if signals else local.end()
+        world = supervisor.world
+        return Outcome(
+            setup=setup,
+            nodes=cluster.nodes,
+            diagnosis=diagnosis,
+            seconds=time.monotonic() - started,
+            logs=logs,
+            results=dict(sorted(world.results.items())),
+            backends_used=tuple(world.backends),
+            operations=world.operations,
+            reports_here=cluster.leads,
+        )
+
+    def _environment(self) -> dict[str, str]:
+        return {**os.environ, **self._env}
+
+    def _store_port(self, cluster: Cluster, timeout: float) -> int | None:
+        """Start the world's store on the first node. None if that node is lost."""
+        if cluster.index == 0:
+            arguments = {"address": listening_address(cluster.address)}
+            answer = self._server.ask(
+                "start a store", "cclmatrix.ranks.store:serve", arguments, env=self._environment()
+            )
+            cluster.tell_all({"type": "start", "port": answer["port"]})
+        else:
+            answer = cluster.links[0].next_message(time.monotonic() + timeout) or {}
+            if "port" not in answer:
+                cluster.lost.add(0)
+        cluster.reset_silence()
+        return answer.get("port")
+
+
+def _defaults(program: Entry | Script, setup: Setup, cluster: Cluster) -> dict[str, str]:
+    """Variables that the user's own take precedence over."""
+    defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+    if setup.environment.torch.startswith(("2.6.", "2.7.")):  # the Flight Recorder may be off
+        defaults["TORCH_NCCL_TRACE_BUFFER_SIZE"] = "2000"
+    if isinstance(program, Entry) and len(cluster.nodes) == 1 and processes.ON_LINUX:
+        defaults["GLOO_SOCKET_IFNAME"] = "lo"  # the host's name need not resolve
+    return defaults
+
+
+def _world_variables(cluster: Cluster, port: int) -> dict[str, str]:
+    """What torchrun sets."""
+    hosts = list(dict.fromkeys(node.host for node in cluster.nodes))
+    variables = {
+        "WORLD_SIZE": cluster.size,
+        "ROLE_WORLD_SIZE": cluster.size,
+        "ROLE_NAME": "default",
+        "LOCAL_WORLD_SIZE": sum(n.rank_count for n in cluster.nodes if n.host == cluster.own.host),
+        "GROUP_RANK": hosts.index(cluster.own.host),
+        "GROUP_WORLD_SIZE": len(hosts),
+        "MASTER_ADDR": cluster.address,
+        "MASTER_PORT": port,
+        "TORCHELASTIC_RUN_ID": uuid.uuid4(),
+        "TORCHELASTIC_RESTART_COUNT": 0,
+        "TORCHELASTIC_MAX_RESTARTS": 0,
+        "TORCHELASTIC_USE_AGENT_STORE": True,
+    }
+    return {name: str(value) for name, value in variables.items()}

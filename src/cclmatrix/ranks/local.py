@@ -1,0 +1,180 @@
+"""The ranks on this node: start them, pass on what they report, and end them."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import sys
+import time
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from cclmatrix.ranks import processes
+from cclmatrix.ranks.client import Child, ForkServer
+from cclmatrix.ranks.echo import Echo
+from cclmatrix.ranks.link import Message, wait_for_any
+from cclmatrix.ranks.outcome import RankLogs
+from cclmatrix.ranks.spec import Entry, Script, Setup
+from cclmatrix.ranks.watch.calls import Site, users_site
+from cclmatrix.ranks.watch.journal import Journal
+
+Report = tuple[int, Message]  # a rank, and what it says or what happened to it
+
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+_ESCAPED = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
+_STACK_SECONDS = 0.5
+_TERMINATE_SECONDS = 0.5
+_PULSE_SECONDS = 0.5
+
+
+@dataclass(kw_only=True)
+class _Rank:
+    number: int
+    child: Child
+    journal: Journal
+    logs: RankLogs
+    echoes: tuple[Echo, ...]
+    vital_signs: object = None
+    unchanged_since: float = 0.0
+    frozen: bool = False
+
+
+class LocalRanks:
+    def __init__(self, server: ForkServer, logs: Path) -> None:
+        self._server = server
+        self._logs = logs
+        self._ranks: list[_Rank] = []
+        self._pending: list[Report] = []
+        self._journals: list[Path] = []
+        self._pulse_due = 0.0
+
+    def start(
+        self, program: Entry | Script, setup: Setup, timeout: float, env: Mapping[str, str]
+    ) -> None:
+        """Start the rank that `env` describes."""
+        logs = RankLogs(self._logs, int(env["RANK"]))
+        logs.stack.write_bytes(b"")
+        path = self._server.folder / f"journal-{uuid.uuid4().hex}"
+        self._journals.append(path)
+        journal = Journal(path)
+        is_script = isinstance(program, Script)
+        child = self._server.start(
+            "cclmatrix.ranks.rank:main",
+            {
+                "journal": str(path),
+                "stack": str(logs.stack),
+                "timeout": timeout,
+                "setup": asdict(setup),
+                "script" if is_script else "entry": asdict(program),
+            },
+            env=env,
+            stdout=logs.stdout,
+            stderr=logs.stderr,
+            spawn=isinstance(program, Script) and program.spawn,
+        )
+        echoes = (Echo(logs.stdout, sys.stdout), Echo(logs.stderr, sys.stderr)) if is_script else ()
+        self._ranks.append(
+            _Rank(number=logs.rank, child=child, journal=journal, logs=logs, echoes=echoes)
+        )
+
+    def poll(self) -> list[Report]:
+        self._server.poll()  # first, so that a rank's last words come before its exit
+        reports, self._pending = self._pending, []
+        for rank in self._ranks:
+            sizes = [echo.size() for echo in rank.echoes]
+            words = (
+                rank.journal.read()
+            )  # before the pipe, which then holds each call that they name
+            messages = rank.child.link.receive()
+            for message in messages:
+                if message["type"] == "raised" and rank.echoes:
+                    # Most tracebacks are those of victims. The culprit's is shown at the end.
+                    rank.echoes[1].stop_at(message["stderr_bytes"])
+            for echo, size in zip(rank.echoes, sizes, strict=True):
+                echo.copy(size, whole_lines=rank.child.exit_code is None)
+            if words:
+                messages.append({"type": "journal", "words": words})
+            messages += rank.child.changes
+            rank.child.changes = []
+            reports += [(rank.number, message) for message in messages]
+        if time.monotonic() >= self._pulse_due:
+            self._pulse_due = time.monotonic() + _PULSE_SECONDS
+            reports += [(r.number, news) for r in self._running() if (news := _take_pulse(r))]
+        return reports
+
+    def ask_for_survey(self) -> None:
+        for rank in self._ranks:
+            rank.journal.ask_for_survey()
+
+    def collect_stacks(self) -> None:
+        """Have each rank write its stack, which works without the GIL, and report its line."""
+        running = self._running()
+        children = [rank.child for rank in running]
+        self._server.signal(children, processes.STACK_SIGNAL)
+        self._server.signal(children, signal.SIGCONT)
+        until = time.monotonic() + _STACK_SECONDS
+        sizes, before = [0], [-1]
+        while running and (sizes != before or 0 in sizes) and time.monotonic() < until:
+            time.sleep(0.02)
+            sizes, before = [rank.logs.stack.stat().st_size for rank in running], sizes
+        for rank in self._ranks:
+            site = _site_in(rank.logs.stack.read_text(errors="replace"))
+            self._pending.append((rank.number, {"type": "stack", "site": site}))
+
+    def end(self, grace: float = _TERMINATE_SECONDS) -> None:
+        """SIGTERM, and after `grace` SIGKILL, for the ranks and all that they started."""
+        self._server.signal([r.child for r in self._running()], signal.SIGTERM, to_group=True)
+        until = time.monotonic() + grace
+        try:
+            while self._running() and time.monotonic() < until:
+                wait_for_any([self._server.link], 0.02)
+                self.poll()
+        finally:
+            self._server.clear()
+            for rank in self._ranks:
+                for echo in rank.echoes:
+                    echo.close()
+            for path in self._journals:
+                path.unlink(missing_ok=True)
+
+    def _running(self) -> list[_Rank]:
+        return [rank for rank in self._ranks if rank.child.exit_code is None]
+
+
+def _take_pulse(rank: _Rank) -> Message | None:
+    """News that a rank has frozen, or thawed: blocked with the GIL held, it can report nothing."""
+    now, pid, signs = time.monotonic(), rank.child.pid, (rank.journal.pulse, 0)
+    if pid and isinstance(rank.vital_signs, tuple) and signs[0] == rank.vital_signs[0]:
+        signs = (signs[0], _cpu_tenths(pid))
+    if signs != rank.vital_signs or not (pid and processes.waits_on_a_lock(pid)):
+        rank.vital_signs, rank.unchanged_since = signs, now
+    frozen = now > rank.unchanged_since
+    if frozen == rank.frozen:
+        return None
+    rank.frozen = frozen
+    return {"type": "frozen", "seconds": now - rank.unchanged_since}
+
+
+def _cpu_tenths(pid: int) -> int:
+    """Tenths of a second of processor time: coarse, because idle threads use a little too."""
+    with suppress(OSError):
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return (int(fields[11]) + int(fields[12])) * 10 // os.sysconf("SC_CLK_TCK")
+    return 0
+
+
+def _site_in(dump: str) -> Site | None:
+    """The user's line in faulthandler's output, which lists the main thread last."""
+    main_thread = dump.rpartition("(most recent call first):")[2]
+    return users_site(
+        Site(_unescape(file), int(line), _unescape(function))
+        for file, line, function in _FRAME.findall(main_thread)
+    )
+
+
+def _unescape(text: str) -> str:
+    return _ESCAPED.sub(lambda match: chr(int(match[match.lastindex or 0], 16)), text)

@@ -1,0 +1,111 @@
+"""Look at the machine through torch. This runs in a child that is then thrown away, because
+asking about devices spoils a process for forking."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import platform
+import shutil
+import socket
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from cclmatrix.backends import BACKENDS, VENDORS, Vendor
+from cclmatrix.ranks.choice import Machine
+from cclmatrix.ranks.link import Outbox
+
+
+def main(outbox: Outbox, imports: list[str], device: str | None) -> None:
+    try:
+        import torch
+        import torch.distributed as dist
+    except Exception as error:
+        outbox.send({"cannot_run": f"{sys.executable} cannot import torch: {error}"})
+        return
+    if not dist.is_available():
+        outbox.send({"cannot_run": f"torch {torch.__version__} was built without distributed"})
+        return
+    sys.path.insert(0, str(Path.cwd()))
+    for name in imports:
+        try:
+            importlib.import_module(name)
+        except Exception as error:
+            outbox.send({"bad_input": f"--import {name}: {type(error).__name__}: {error}"})
+            return
+    outbox.send({"machine": asdict(_inspect(torch, device))})
+
+
+def _inspect(torch: Any, device: str | None) -> Machine:
+    dist = torch.distributed
+    # A ROCm build may name a CUDA version too, so AMD is asked before NVIDIA.
+    vendor = next((v for v in reversed(VENDORS) if _toolkit_version(torch, v)), None)
+    built = {"gloo", "nccl", "xccl", "mpi", "ucc"}
+    backends = {
+        name: list(dist.Backend.backend_capability.get(name, ()))
+        for name in dist.Backend.backend_list
+        if name not in ("undefined", "fake")
+        if name not in built or getattr(dist, f"is_{name}_available", bool)()
+    }
+    kinds = {device, *(kind for each in backends.values() for kind in each)}
+    library = next((b for b in BACKENDS.values() if vendor and b.vendor is vendor), None)
+    version = library and library.torch_name in backends and _library_version(torch, library.name)
+    return Machine(
+        host=os.environ.get("SLURMD_NODENAME") or socket.gethostname(),
+        python=platform.python_version(),
+        torch=str(torch.__version__),
+        vendor=vendor.name if vendor else None,
+        toolkit=f"{vendor.toolkit_title} {_toolkit_version(torch, vendor)}" if vendor else None,
+        library=f"{library.title} {version}" if library and version else None,
+        library_path=_loaded(library.library) if library and library.library else None,
+        backends=backends,
+        devices={kind: _devices(torch, kind) for kind in sorted(filter(None, kinds - {"cpu"}))},
+        visibility={
+            name: os.environ[name]
+            for name in (vendor.visibility_variables if vendor else ())
+            if name in os.environ
+        },
+        shared_memory_bytes=_free_shared_memory(),
+    )
+
+
+def _toolkit_version(torch: Any, vendor: Vendor) -> str | None:
+    return getattr(torch.version, vendor.version_attribute, None)
+
+
+def _devices(torch: Any, kind: str) -> list[str]:
+    module: Any = getattr(torch, kind, None)
+    # is_available() alone has been true with no device.
+    if not hasattr(module, "device_count") or not module.is_available():
+        return []
+    name_of = getattr(module, "get_device_name", lambda index: f"{kind}:{index}")
+    return [name_of(index) for index in range(module.device_count())]
+
+
+def _library_version(torch: Any, backend: str) -> str | None:
+    with suppress(AttributeError, RuntimeError):
+        if backend == "xccl":
+            return str(torch._C._distributed_c10d.get_xccl_version())
+    if backend == "xccl":
+        return None
+    # The library that is loaded may be another than the one that torch was built with.
+    loaded = getattr(torch.distributed.ProcessGroupNCCL, "get_runtime_nccl_version", None)
+    return ".".join(map(str, (loaded or torch.cuda.nccl.version)()))
+
+
+def _loaded(library: str) -> str | None:
+    with suppress(OSError):
+        for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
+            path = line.split(maxsplit=5)[-1]
+            if Path(path).name.startswith(f"{library}.so"):
+                return path
+    return None
+
+
+def _free_shared_memory() -> int | None:
+    if os.environ.get("NCCL_SHM_DISABLE") == "1" or not Path("/dev/shm").is_dir():
+        return None
+    return shutil.disk_usage("/dev/shm").free

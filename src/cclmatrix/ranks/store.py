@@ -1,0 +1,53 @@
+"""Children that speak to a c10d store on behalf of the supervisor, which has no torch."""
+
+from __future__ import annotations
+
+import signal
+import socket
+from datetime import timedelta
+
+from cclmatrix.ranks.link import Outbox
+
+
+def listen(address: str, port: int = 0) -> socket.socket:
+    """A listening socket. The empty address means every interface, IPv4 and IPv6."""
+    both = not address and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both or ":" in address else socket.AF_INET
+    return socket.create_server(
+        (address, port), family=family, dualstack_ipv6=both, backlog=socket.SOMAXCONN
+    )
+
+
+def serve(outbox: Outbox, address: str) -> None:
+    """Host one world's store, as torchrun's agent does, so that it outlives any rank."""
+    from torch._C._distributed_c10d import TCPStore
+
+    listener = listen(address)  # bound once and kept: two runs cannot get the same port
+    port = listener.getsockname()[1]
+    _store = TCPStore(
+        address or "localhost",
+        port,
+        is_master=True,
+        wait_for_workers=False,
+        master_listen_fd=listener.detach(),
+    )
+    outbox.send({"port": port})
+    while True:
+        signal.pause()
+
+
+def share_port(
+    outbox: Outbox, address: str, port: int, task: int, own_port: int, seconds: float
+) -> None:
+    """Through the store of torchrun's agent, tell every task where the first one listens."""
+    from torch._C._distributed_c10d import TCPStore
+
+    try:
+        store = TCPStore(address, port, is_master=False, timeout=timedelta(seconds=seconds))
+        # One torchrun may run several commands in turn, and its store keeps the old keys.
+        key = f"cclmatrix/port/{store.add(f'cclmatrix/visits/{task}', 1)}"
+        if task == 0:
+            store.set(key, str(own_port))
+        outbox.send({"port": int(store.get(key))})
+    except RuntimeError:
+        outbox.send({"port": None})

@@ -1,0 +1,220 @@
+"""Follow one world from its start to its verdict."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from cclmatrix.ranks.cluster import Cluster
+from cclmatrix.ranks.diagnosis import blame, disagreement
+from cclmatrix.ranks.diagnosis.explain import explain
+from cclmatrix.ranks.diagnosis.finding import Finding
+from cclmatrix.ranks.diagnosis.state import RankState, WorldState
+from cclmatrix.ranks.diagnosis.wording import Names, verb
+from cclmatrix.ranks.link import Link, Message, wait_for_any
+from cclmatrix.ranks.local import LocalRanks, Report
+from cclmatrix.ranks.outcome import Diagnosis
+from cclmatrix.ranks.processes import signal_name
+from cclmatrix.ranks.spec import Limits
+
+OnEvent = Callable[[int, Any], None]
+
+_TICK_SECONDS = 0.025
+_SETTLE_SECONDS = 0.25  # for the reports of one event to come in
+_ORIGIN_SECONDS = 1.0  # for the rank whose victims failed first to fail too
+_SURVEY_SECONDS = 1.2
+_QUIET_SECONDS = 1.0  # amid trouble, a node that has been silent for this long is lost
+_LATE_RANK_SECONDS = 5.0
+_STACK_SECONDS = 0.7
+_OWN_EXIT_SECONDS = 2.0  # for the atexit handlers of a rank that raised
+
+
+class Supervisor:
+    def __init__(
+        self,
+        local: LocalRanks,
+        server: Link,
+        cluster: Cluster,
+        limits: Limits,
+        *,
+        started: float,
+        signals: Sequence[int],
+        on_event: OnEvent | None,
+    ) -> None:
+        """`signals` grows, in a handler, when this process is asked to end."""
+        self.world = WorldState(cluster.size)
+        self._local = local
+        self._server = server
+        self._cluster = cluster
+        self._limits = limits
+        self._deadline = started + limits.deadline if limits.deadline else float("inf")
+        self._signals = signals
+        self._on_event = on_event
+        self._names = Names(cluster.nodes)
+        self._interrupted_by: int | None = None
+        self._awaited_stacks: set[int] | None = None  # once there is a verdict
+        self._ending: Message | None = None  # from the leader
+
+    def run(self) -> Diagnosis | None:
+        while True:
+            self._step()
+            if self._ending:
+                fields = self._ending["diagnosis"]
+                return Diagnosis.from_json(fields) if fields else None
+            if not self._cluster.leads:
+                continue
+            finding = self._investigate() if self._is_in_trouble() else None
+            if finding or all(state.ended for state in self.world.ranks):
+                diagnosis = self._explain(finding) if finding else None
+                self._cluster.tell_all(
+                    {"type": "end", "diagnosis": diagnosis and asdict(diagnosis)}
+                )
+                return diagnosis
+
+    def _step(self) -> None:
+        # Ranks' pipes and other nodes' links are read in batches; an exit wakes us at once.
+        wait_for_any([self._server], _TICK_SECONDS)
+        if self._signals and self._interrupted_by is None:
+            self._interrupted_by = self._signals[0]
+            self._cluster.tell_judges({"type": "interrupted", "signal": self._signals[0]})
+        if reports := self._local.poll():
+            self._cluster.tell_judges({"type": "reports", "reports": reports})
+            self._apply(reports)
+        for message in self._cluster.exchange(max(self._limits.timeout, _QUIET_SECONDS)):
+            self._obey(message)
+
+    def _step_until(self, is_done: Callable[[], object], seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while not is_done() and time.monotonic() < until:
+            self._step()
+
+    def _apply(self, reports: list[Report]) -> None:
+        now = time.monotonic()
+        for rank, message in reports:
+            if message["type"] == "event":
+                if self._on_event:
+                    self._on_event(rank, message["value"])
+            elif self._awaited_stacks is None:
+                self.world.apply(rank, message, now)
+            elif message["type"] == "stack":  # after the verdict, the rest is our own doing
+                self.world.apply(rank, message, now)
+                self._awaited_stacks.discard(rank)
+
+    def _obey(self, message: Message) -> None:
+        match message["type"]:
+            case "reports":
+                self._apply(message["reports"])
+            case "survey":
+                self._local.ask_for_survey()
+            case "stacks":
+                self._local.collect_stacks()
+            case "interrupted":
+                self._interrupted_by = self._interrupted_by or message["signal"]
+            case "end":
+                self._ending = message
+
+    def _command(self, kind: str) -> None:
+        self._cluster.tell_all({"type": kind})
+        self._obey({"type": kind})
+
+    def _is_in_trouble(self) -> bool:
+        now = time.monotonic()
+        return bool(
+            self._must_end()
+            or disagreement.first_dispute(self.world)
+            or self.world.failed()
+            or self.world.overdue(now, self._limits.timeout)
+        )
+
+    def _must_end(self) -> bool:
+        return bool(self._interrupted_by or self._cluster.lost or time.monotonic() > self._deadline)
+
+    def _investigate(self) -> Finding | None:
+        """Gather evidence, then judge. None when the trouble was gone on a closer look."""
+        world, began = self.world, time.monotonic()
+        self._step_until(lambda: all(state.ended for state in world.ranks), _SETTLE_SECONDS)
+        if not (blame.own_failures(world) or world.ledger.disputes) or self._has_aborted():
+            self._survey()
+        if world.failed():
+            self._step_until(self._has_an_origin, began + _ORIGIN_SECONDS - time.monotonic())
+        patience = min(self._limits.timeout, _LATE_RANK_SECONDS)
+        self._step_until(self._votes_are_in, began + patience - time.monotonic())
+        return self._judge()
+
+    def _has_aborted(self) -> bool:
+        """Gloo aborts a rank that gets more than it expects, which may be the sender's fault."""
+        return any(state.signal for state in self.world.ranks) and not self.world.ledger.disputes
+
+    def _survey(self) -> None:
+        """Have each rank say how far its backends have come, and what it is stuck in."""
+        for state in self.world.ranks:
+            state.surveyed = False
+        self._command("survey")
+        self._step_until(
+            lambda: all(
+                state.surveyed or state.ended or state.stopped or state.frozen_since
+                for state in self._reachable_ranks()
+            ),
+            _SURVEY_SECONDS,
+        )
+
+    def _reachable_ranks(self) -> list[RankState]:
+        unreachable = self._cluster.out_of_sight
+        return [state for state in self.world.ranks if state.rank not in unreachable]
+
+    def _has_an_origin(self) -> bool:
+        world = self.world
+        return bool(
+            self._must_end()
+            or blame.own_failures(world)
+            or disagreement.first_dispute(world)
+            or all(state.ended for state in world.ranks)
+        )
+
+    def _votes_are_in(self) -> bool:
+        turn = disagreement.first_dispute(self.world)
+        if turn is None or self._must_end():
+            return True
+        return disagreement.is_decided(turn, disagreement.late_ranks(self.world, turn))
+
+    def _judge(self) -> Finding | None:
+        world, names, cluster, limits = self.world, self._names, self._cluster, self._limits
+        if self._interrupted_by:
+            summary = f"interrupted by {signal_name(self._interrupted_by)}"
+            return Finding(kind="interrupted", culprits=[], summary=summary)
+        if turn := disagreement.first_dispute(world):
+            return disagreement.blame_mismatch(turn, names)
+        if not self._is_in_trouble():
+            return None
+        cluster.lost |= cluster.silent_for(_QUIET_SECONDS)
+        if lost := cluster.ranks_of(cluster.lost):
+            summary = (
+                f"lost contact with {names(lost)}: "
+                f"{verb(list(cluster.lost), 'that node', 'those nodes')} or the link is down"
+            )
+            return Finding(kind="lost-node", culprits=lost, summary=summary)
+        if failed := blame.own_failures(world):
+            return blame.blame_failure(failed, names)
+        now = time.monotonic()
+        if overdue := world.overdue(now, limits.timeout):
+            return blame.WaitGraph(world, overdue, names).blame(f"hang after {limits.timeout:g} s")
+        if victims := world.failed():
+            return blame.WaitGraph(world, victims, names).blame("hang until torch gave up")
+        if now > self._deadline:
+            return blame.blame_deadline(world, limits.deadline or 0, now, names)
+        return None
+
+    def _explain(self, finding: Finding) -> Diagnosis:
+        raised = [state for state in self.world.ranks if state.raised]
+        self._step_until(
+            lambda: self._must_end() or all(state.ended for state in raised),
+            _OWN_EXIT_SECONDS if finding.kind == "exception" else 0,
+        )
+        self._awaited_stacks = awaited = {state.rank for state in self._reachable_ranks()}
+        until = time.monotonic() + _STACK_SECONDS
+        self._command("stacks")
+        self._step()
+        self._step_until(lambda: not awaited, until - time.monotonic())
+        return explain(finding, self.world, self._cluster.nodes, self._cluster.out_of_sight)

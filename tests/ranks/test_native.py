@@ -1,0 +1,102 @@
+"""Collectives that no Python call issues, and those that are queued on a device."""
+
+import pytest
+from support.scripts import SHORT, line_of, run_script, verdict
+
+# DDP's own C++ reducer. DistributedDataParallel itself would import the compiler on each rank.
+REDUCER = """
+weight = torch.nn.Parameter(torch.ones(8))
+reducer = dist.Reducer([weight], [[0]], [1 << 20], dist.group.WORLD)
+def step():
+    reducer.prepare_for_forward()
+    loss = weight.sum()
+    reducer.prepare_for_backward([])
+    loss.backward()
+step()
+"""
+FUNCTIONAL = """
+ops = torch.ops._c10d_functional
+def all_reduce(tensor):
+    return ops.all_reduce(tensor, "sum", dist.group.WORLD.group_name)
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [
+        ("time.sleep(99)", "hang"),
+        ("dist.barrier()", "mismatch"),
+        ("sys.exit()", "exit"),
+        ("os.kill(os.getpid(), signal.SIGSTOP)", "stopped"),
+    ],
+)
+def test_a_rank_that_misses_a_gradient_reduction(tmp_path, fault, kind):
+    outcome = run_script(tmp_path, f"{REDUCER}if rank == 2: {fault}\nstep()", timeout=SHORT)
+    assert verdict(outcome) == (kind, [2], False)
+    assert f"train.py:{line_of(tmp_path, 'loss.backward')} in step" in outcome.diagnosis.text
+    assert kind == "exit" or "all_reduce #2 (float32[8]" in outcome.diagnosis.summary
+
+
+def test_without_a_flight_recorder_the_counters_still_tell(tmp_path):
+    body = "del torch._C._distributed_c10d._dump_fr_trace_json"
+    body += f"{REDUCER}if rank == 2: time.sleep(99)\nstep()"
+    assert verdict(run_script(tmp_path, body, timeout=SHORT)) == ("hang", [2], False)
+
+
+def test_a_silent_mismatch_between_native_calls(tmp_path):
+    body = f"{FUNCTIONAL}ops.wait_tensor(all_reduce(t.int() if rank == 2 else t))"
+    assert verdict(run_script(tmp_path, body)) == ("mismatch", [2], False)
+
+
+def test_a_native_call_does_not_wait_until_it_is_waited_for(tmp_path):
+    body = f"""{FUNCTIONAL}
+time.sleep(2.5 * (rank == 2))
+pending = all_reduce(t)
+time.sleep(2.5 * (rank != 2))
+ops.wait_tensor(pending)
+"""
+    assert verdict(run_script(tmp_path, body, timeout=1.5)) is None
+
+
+def test_ranks_that_block_with_the_gil_held(tmp_path):
+    body = """
+    import ctypes
+    libc, semaphore = ctypes.PyDLL(None), ctypes.create_string_buffer(64)
+    libc.sem_init(semaphore, 0, 0)
+    time.sleep(99) if rank == 2 else libc.sem_wait(semaphore)
+    """
+    assert verdict(run_script(tmp_path, body, timeout=SHORT)) == ("hang", [2], False)
+
+
+# There is no GPU here. Gloo stands in for NCCL: its name and recorder are swapped for NCCL's, and
+# calls return once they are queued.
+AS_IF_ON_A_DEVICE = """
+c10d = torch._C._distributed_c10d
+c10d.Backend.name = lambda self: "nccl"
+c10d._dump_nccl_trace_json = lambda **options: (
+    c10d._dump_fr_trace_json(**options).replace(b'"gloo:', b'"nccl:')
+)
+c10d.Work.wait = lambda self: True
+dist.init_process_group("gloo")
+"""
+
+
+def test_a_queued_device_collective_counts_as_waiting(tmp_path):
+    body = f"{AS_IF_ON_A_DEVICE}if rank != 2: dist.all_reduce(t)\nwhile True: time.sleep(0.01)"
+    outcome = run_script(tmp_path, body, join=False, timeout=SHORT)
+    assert verdict(outcome) == ("hang", [2], False)
+    assert "did not reach all_reduce #1" in outcome.diagnosis.summary
+
+
+def test_an_asynchronous_device_collective_counts_from_its_wait(tmp_path):
+    body = f"""{AS_IF_ON_A_DEVICE}
+if rank == 0:
+    work = dist.all_reduce(t, async_op=True)
+    time.sleep(2.5)
+    print("waiting")
+    work.wait()
+time.sleep(99)
+"""
+    outcome = run_script(tmp_path, body, ranks=2, join=False, timeout=SHORT)
+    assert verdict(outcome) == ("hang", [1], False)
+    assert outcome.stdout(0) == "waiting\n"

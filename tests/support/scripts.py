@@ -1,0 +1,44 @@
+"""Small torchrun-style scripts, and running them on the shared fork server."""
+
+import textwrap
+
+from support.ranks import shared_launcher
+
+from cclmatrix.ranks.spec import Limits, Request, Script
+
+IMPORTS = """\
+import os, signal, sys, time
+import torch, torch.distributed as dist
+rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+t = torch.ones(8)
+"""
+JOIN = 'dist.init_process_group("gloo")\n'
+SHORT = 1.0  # a timeout for what is meant to hang
+LONG = 60.0
+
+
+def write_script(folder, body, *, join=True, name="train.py"):
+    path = folder / name
+    path.write_text(IMPORTS + JOIN * join + textwrap.dedent(body), encoding="utf-8")
+    return path
+
+
+def run_script(folder, body, *, ranks=4, timeout=LONG, deadline=120, join=True, **script):
+    launcher = shared_launcher()
+    return launcher.run(
+        Script(target=str(write_script(folder, body, join=join)), **script),
+        launcher.probe(Request(backend="gloo", ranks=ranks)),
+        Limits(timeout=timeout, deadline=deadline),
+        logs=folder / "logs",
+        env={"GLOO_SOCKET_IFNAME": "lo"},
+    )
+
+
+def verdict(outcome):
+    diagnosis = outcome.diagnosis
+    return diagnosis and (diagnosis.kind, list(diagnosis.culprits), diagnosis.tie)
+
+
+def line_of(folder, text):
+    lines = (folder / "train.py").read_text().splitlines()
+    return next(number for number, line in enumerate(lines, 1) if text in line)
