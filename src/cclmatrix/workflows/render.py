@@ -38,8 +38,9 @@ class Rendering:
         return bumped
 
 
-def render(plan: Plan) -> Rendering:
-    pinner = Pinner(read_pins(plan.root))
+def render(plan: Plan, pins: Mapping[str, Pin] | None = None) -> Rendering:
+    """`pins` stands in for those stored with the matrix."""
+    pinner = Pinner(read_pins(plan.root) if pins is None else pins)
     templates, deriver, linter = Templates(plan.root, pinner), Deriver(plan.root), Linter(plan.root)
     files: dict[str, str] = {}
     entries: dict[str, Entry] = {}
