@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from cclmatrix.errors import BadFile, Problem, did_you_mean
+from cclmatrix.lint.files import name_from
 from cclmatrix.lint.finding import Finding
 from cclmatrix.lint.rules import RULES, UNKNOWN_RULE, UNREADABLE_FILE
 from cclmatrix.lint.silence import Comment, read_comments, silenced_by_comment, silenced_by_setting
 from cclmatrix.lint.subject import Subject
-from cclmatrix.permissions.callees import Address, Callees, Fetch
-from cclmatrix.permissions.model import Job, Workflow, read_workflow
+from cclmatrix.permissions.callees import Address, Callees, Fetch, is_remote
+from cclmatrix.permissions.model import Workflow, read_workflow
 from cclmatrix.permissions.settings import read_settings
 from cclmatrix.permissions.walk import Walker
 from cclmatrix.yamlfile import Mapping, parse_yaml, read_text
@@ -34,7 +34,7 @@ class Linter:
     def lint_files(self, paths: Iterable[Path]) -> list[Finding]:
         findings: list[Finding] = []
         for path in paths:
-            name = Path(os.path.relpath(path, self._root)).as_posix()
+            name = name_from(self._root, path)
             try:
                 findings += self._findings(name, read_text(path, name).text)
             except BadFile as error:
@@ -65,7 +65,7 @@ class Linter:
         for rule in RULES.values():
             for finding in rule.check(subject):
                 # A fault in another repository is shown where this one calls it.
-                if "@" in finding.place.path and finding.chain and finding.place.path != name:
+                if is_remote(finding.place.path) and finding.chain:
                     finding = replace(finding, place=finding.chain[0].place, grants={})
                 yield finding
 
@@ -87,7 +87,7 @@ class Linter:
             comments = read_comments(name, self._callees.text(address) or "")
             self._files[name] = (self._callees.workflow(address) if comments else None, comments)
         workflow, comments = self._files[name]
-        job: Job | None = workflow and workflow.jobs.get((finding.job or "").lower())
+        job = workflow.jobs.get((finding.job or "").lower()) if workflow else None
         lines = {finding.place.line, job.place.line} if job else {finding.place.line}
         return silenced_by_comment(finding, comments, lines) or silenced_by_setting(
             finding, self._settings.ignore

@@ -88,10 +88,10 @@ def _job_container(job: Job, context: Context, words: str) -> GpuContainer | Non
         on_a_gpu = _GPU_LABEL.search(labels) or ("cpu" not in labels and _USES_A_GPU.search(words))
         named = (vendor for vendor, pattern in _IMAGES.items() if pattern.search(image))
         vendor = next(named, None) if on_a_gpu else None
+    if vendor is None:
+        return None
     place = job.node.key_places["container"]
-    return vendor and GpuContainer(
-        place=place, job=job, vendor=vendor, flags=flags, is_script=False
-    )
+    return GpuContainer(place=place, job=job, vendor=vendor, flags=flags, is_script=False)
 
 
 def _script_containers(job: Job) -> Iterator[GpuContainer]:

@@ -25,7 +25,7 @@ def read_comments(name: str, text: str) -> list[Comment]:
     """A comment on a line of its own is about the next line that holds anything else."""
     if not re.search(r"cclmatrix: *ignore", text, re.IGNORECASE):
         return []
-    comments = []
+    comments: list[Comment] = []
     following = 0
     for number, line in reversed(list(enumerate(split_lines(text), 1))):
         if line.strip()[:1] not in ("", "#"):

@@ -42,6 +42,11 @@ def address_of(uses: str, home: Address) -> Address | None:
     return match and Address(repository=match[1], ref=match[3]).below(match[2] or "")
 
 
+def is_remote(name: str) -> bool:
+    """Whether a place's path names a file of another repository."""
+    return not name.startswith(".") and bool(_REMOTE.fullmatch(name)) and name.count("/") > 1
+
+
 class Callees:
     """Reads each file once. One that cannot be read is None, and so unknown."""
 
@@ -56,7 +61,7 @@ class Callees:
     def workflow(self, address: Address) -> Workflow | None:
         if address not in self._workflows:
             root = self._parse(address)
-            self._workflows[address] = root and read_workflow(root)
+            self._workflows[address] = read_workflow(root) if root else None
         return self._workflows[address]
 
     def action(self, folder: Address) -> Action | None:
@@ -64,7 +69,7 @@ class Callees:
             root = self._parse(folder.below("action.yml")) or self._parse(
                 folder.below("action.yaml")
             )
-            self._actions[folder] = root and read_action(root)
+            self._actions[folder] = read_action(root) if root else None
         return self._actions[folder]
 
     def text(self, address: Address) -> str | None:
@@ -86,7 +91,7 @@ class Callees:
     def _read(self, address: Address) -> str | None:
         if address not in self._texts:
             path = self._locate(address)
-            self._texts[address] = path and read_text(path, str(address)).text
+            self._texts[address] = read_text(path, str(address)).text if path else None
         return self._texts[address]
 
     def _locate(self, address: Address) -> Path | None:

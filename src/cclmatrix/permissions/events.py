@@ -20,6 +20,7 @@ from cclmatrix.permissions.values import (
     Withheld,
     as_text,
     either,
+    for_each_option,
     one_of,
 )
 from cclmatrix.yamlfile import Node
@@ -30,7 +31,7 @@ PULL_REQUEST_EVENTS = ("pull_request", "pull_request_review", "pull_request_revi
 
 _STATUS_FUNCTION = re.compile(r"\b(always|success|failure|cancelled)\s*\(", re.IGNORECASE)
 _LOOKS_FOR_A_FORK = re.compile(r"fork|head\.repo|head_repo|author_association|secrets\.", re.I)
-_WILDCARD = re.compile(r"[*?+\[]")
+_LITERAL_START = re.compile(r"(?:[^*?+\[\\](?!\?))*")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,7 +55,7 @@ def occasions(workflow: Workflow) -> Iterator[Occasion]:
             yield Occasion(event=event, fork=True, context=context)
 
 
-def pushed_refs(settings: Node | None) -> list[str]:
+def _pushed_refs(settings: Node | None) -> list[str]:
     """The refs for which `on.push` starts a run, as GitHub's filter patterns."""
     filters = entries(settings)
     kinds = {"branches": "refs/heads/", "tags": "refs/tags/"}
@@ -112,42 +113,66 @@ def _outputs(job: Job, context: Context) -> Value:
     return Partial(rest, known)
 
 
+def at_ref(ref: Value) -> dict[str, Value]:
+    """The keys of `github` that follow from the run's ref."""
+
+    def name(ref: Value) -> Value:
+        if isinstance(ref, Unknown):
+            return Unknown(Doubt.RUN, "github.ref_name", "".join(ref.prefix.split("/", 2)[2:]))
+        return str(ref).split("/", 2)[-1]
+
+    def kind(ref: Value) -> Value:
+        start = ref.prefix if isinstance(ref, Unknown) else str(ref)
+        return "tag" if start.startswith("refs/tags/") else "branch"
+
+    return {
+        "ref": ref,
+        "ref_name": for_each_option(name, ref),
+        "ref_type": for_each_option(kind, ref),
+    }
+
+
+def ref_patterns(event: str, settings: Node | None) -> list[str] | None:
+    """The refs that an event's runs belong to, as GitHub's patterns. None: the default branch."""
+    if event == "push":
+        return _pushed_refs(settings)
+    if event in PULL_REQUEST_EVENTS:
+        # Once a pull request is merged, its `closed` run belongs to the base branch.
+        closed = "closed" in texts(child(settings, "types"))
+        return ["refs/pull/*/merge", *["refs/heads/**"] * closed]
+    if event == "merge_group":
+        bases = [b for b in texts(child(settings, "branches")) if not b.startswith("!")]
+        return [f"refs/heads/gh-readonly-queue/{base}/**" for base in bases] or [
+            "refs/heads/gh-readonly-queue/**"
+        ]
+    if event == "release":
+        return ["refs/tags/**"]
+    if event in ("workflow_dispatch", "create", "deployment", "deployment_status"):
+        return ["refs/heads/**", "refs/tags/**"]
+    return None
+
+
+def ref_matching(pattern: str) -> Value:
+    start = _LITERAL_START.match(pattern)
+    assert start
+    return pattern if start[0] == pattern else Unknown(Doubt.RUN, "github.ref", start[0])
+
+
 def _github(event: str, settings: Node | None, pull_request: Value) -> Value:
     payload: dict[str, Value] = {}
     if pull_request or not event.startswith("pull_request"):
         payload["pull_request"] = pull_request
     if event != "workflow_dispatch":
         payload["inputs"] = None
+    refs = map(ref_matching, ref_patterns(event, settings) or ["refs/heads/**"])
     known: dict[str, Value] = {
         "event_name": event,
         "event": Partial(Unknown(Doubt.RUN, "github.event"), payload),
-        "ref": _ref(event, settings),
+        **at_ref(one_of(refs, Doubt.RUN)),
     }
-    if event in PULL_REQUEST_EVENTS or event == "schedule":
-        known["ref_type"] = "branch"
+    if pull_request:
+        known["actor"] = Foreign("an outsider")
     return Partial(Unknown(Doubt.RUN, "github"), known)
-
-
-def _ref(event: str, settings: Node | None) -> Value:
-    patterns = ["refs/heads/*"]
-    if event == "push":
-        patterns = pushed_refs(settings)
-    elif event in PULL_REQUEST_EVENTS:
-        # Once a pull request is merged, its `closed` run belongs to the base branch.
-        patterns = ["refs/pull/*", *patterns * ("closed" in texts(child(settings, "types")))]
-    elif event == "merge_group":
-        patterns = ["refs/heads/gh-readonly-queue/*"]
-    elif event == "release":
-        patterns = ["refs/tags/*"]
-    elif event in ("workflow_dispatch", "create", "deployment", "deployment_status"):
-        patterns = ["refs/*"]
-    refs = (
-        Unknown(Doubt.RUN, "github.ref", _WILDCARD.split(pattern)[0])
-        if _WILDCARD.search(pattern)
-        else pattern
-        for pattern in patterns or ["refs/*"]
-    )
-    return one_of(refs, Doubt.RUN)
 
 
 def _fork_pull_request() -> Value:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
+from cclmatrix.errors import Place
 from cclmatrix.permissions.evaluate import Context, value_of
 from cclmatrix.permissions.model import child, entries, text
+from cclmatrix.permissions.needs import Link
 from cclmatrix.permissions.values import (
     Doubt,
     Partial,
@@ -15,17 +18,43 @@ from cclmatrix.permissions.values import (
     as_text,
     for_each_option,
 )
-from cclmatrix.yamlfile import Node
+from cclmatrix.yamlfile import Mapping, Node
 
 _EMPTY_BY_TYPE: dict[str, Value] = {"boolean": False, "number": 0.0}
 
 
-def given_inputs(owner: Node, context: Context) -> dict[str, Value]:
-    """The `with` of a step or of a job."""
-    return {
-        name.lower(): for_each_option(_handed_over, value_of(node, context))
-        for name, node in entries(owner, "with").items()
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """A `uses`, of a step or of a job, with its `with` evaluated."""
+
+    uses: str
+    place: Place
+    node: Mapping
+    inputs: dict[str, Value]
+
+    @property
+    def link(self) -> Link:
+        return Link(place=self.place, text=f"uses {self.uses}{self.resolved(self.inputs)}")
+
+    def resolved(self, names: Iterable[str]) -> str:
+        """Those of the inputs that came from a matrix or a caller, for a message."""
+        written = {name.lower(): text(node) for name, node in entries(self.node, "with").items()}
+        values = ((name, as_text(self.inputs[name])) for name in names if "${{" in written[name])
+        shown = [
+            f"{name}: {value}"
+            for name, value in values
+            if isinstance(value, str) and 0 < len(value) <= 60 and "\n" not in value
+        ]
+        return f" ({', '.join(shown[:4])})" if shown else ""
+
+
+def read_call(node: Mapping, context: Context) -> Call:
+    inputs = {
+        name.lower(): for_each_option(_handed_over, value_of(value, context))
+        for name, value in entries(node, "with").items()
     }
+    uses = text(node, "uses").strip()
+    return Call(uses=uses, place=node.key_places["uses"], node=node, inputs=inputs)
 
 
 def action_inputs(action: Node, given: dict[str, Value], context: Context) -> dict[str, Value]:

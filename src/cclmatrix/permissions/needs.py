@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from cclmatrix.errors import Place
 from cclmatrix.permissions.model import Job
 from cclmatrix.permissions.scopes import ID_TOKEN
-from cclmatrix.permissions.values import Value
+from cclmatrix.permissions.values import Doubt, Value, doubt_of
 
 # No scope, but it is traced like one: a step that runs a fork's code on `pull_request_target`.
 FORK_CODE = "fork code"
@@ -21,6 +21,12 @@ class Force(IntEnum):
     POSSIBLE = 0  # we cannot tell whether it arises, or the callee does without
     TOLERATED = 1  # a step fails, under `continue-on-error`
     REQUIRED = 2  # the job fails
+
+
+def force_of(condition: Value, *, shared: bool) -> Force:
+    """A job's own step is there to be run; a shared callee's may be meant for other callers."""
+    bearable = Doubt.RUN if shared else Doubt.STATE
+    return Force.REQUIRED if doubt_of(condition) <= bearable else Force.POSSIBLE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,17 +81,17 @@ class Needs:
                     distinct[cause] = need
         return Needs(tuple(distinct.values()), complete)
 
+    def each(self, change: Callable[[Need], Need]) -> Needs:
+        return Needs(tuple(map(change, self.found)), self.complete) if self.found else self
+
     def through(self, link: Link) -> Needs:
-        found = (replace(need, chain=(link, *need.chain)) for need in self.found)
-        return Needs(tuple(found), self.complete)
+        return self.each(lambda need: replace(need, chain=(link, *need.chain)))
 
     def at_most(self, force: Force) -> Needs:
         """What a callee declares is checked even where it would not run."""
-        found = (
-            need if need.declared or need.force <= force else replace(need, force=force)
-            for need in self.found
-        )
-        return Needs(tuple(found), self.complete)
+        if force is Force.REQUIRED:
+            return self
+        return self.each(lambda n: n if n.declared else replace(n, force=min(n.force, force)))
 
 
 NOTHING = Needs()

@@ -23,7 +23,7 @@ def matrix_rows(job: Job, context: Context) -> list[Value]:
     matrix = value_of(node, context)
     if not isinstance(matrix, dict) or isinstance(matrix, Partial):
         return [HIDDEN]
-    axes = {
+    axes: dict[str, list[Value]] = {
         name: values if isinstance(values, list) else [HIDDEN]
         for name, values in matrix.items()
         if name not in ("include", "exclude")

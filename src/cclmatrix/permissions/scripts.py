@@ -25,6 +25,9 @@ _MAY_REQUEST = re.compile(
     r"|\bgem push|\bdepot\b|\bchainctl\b|\bmake\b|\bjust\b|\b(?:npm|pnpm|bun) run|\byarn\b|\bnpx\b",
     re.IGNORECASE,
 )
+_BRANCHES = re.compile(
+    r"^[ \t]*(?:case |def |(?:async )?function |elif |\w+ ?\(\) *\{)", re.MULTILINE
+)
 _SCRIPT_FILE = re.compile(r"(?<![\w./-])[\w./-]+\.(?:sh|bash|py|ps1|[cm]?js)\b|(?<!\S)\./[\w./-]+")
 _WORKSPACE = re.compile(r"""\$\{?GITHUB_WORKSPACE\}?"?/|\$\{\{ *github\.workspace *\}\}"?/""")
 
@@ -33,6 +36,7 @@ _WORKSPACE = re.compile(r"""\$\{?GITHUB_WORKSPACE\}?"?/|\$\{\{ *github\.workspac
 class ScriptUse:
     requires: str = ""  # the words that cannot work without a token
     may_use: bool = False
+    branches: bool = False  # it has functions or cases, any of which may go unused
     files: tuple[str, ...] = ()  # other scripts that it names
 
 
@@ -42,6 +46,7 @@ def read_script(script: str) -> ScriptUse:
     return ScriptUse(
         requires=_requirement(script),
         may_use=bool(_MAY_REQUEST.search(script)),
+        branches=bool(_BRANCHES.search(script)),
         files=tuple(dict.fromkeys(_SCRIPT_FILE.findall(_WORKSPACE.sub("./", script)))),
     )
 

@@ -1,43 +1,77 @@
-"""Which repository lies where in a job's workspace, for `uses: ./path` and for scripts."""
+"""Which code lies where in a job's workspace, for `uses: ./path` and for scripts."""
 
 from __future__ import annotations
 
 import posixpath
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from cclmatrix.errors import Place
+from cclmatrix.permissions import forkcode
 from cclmatrix.permissions.callees import Address
-from cclmatrix.permissions.values import Unknown, Value, options_of
+from cclmatrix.permissions.evaluate import Context
+from cclmatrix.permissions.inputs import Call, read_call
+from cclmatrix.permissions.model import Step, text
+from cclmatrix.permissions.table import table_name
+from cclmatrix.permissions.values import Foreign, Unknown, Value, options_of
+
+_TOP = "."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Workspace:
     # Each folder with the root of what was checked out there, or None where we cannot tell.
-    checkouts: tuple[tuple[str, Address | None], ...] = ((".", Address()),)
+    checkouts: tuple[tuple[str, Address | None], ...] = ((_TOP, Address()),)
+    # On `pull_request_target`: each folder that holds a fork's code, and the step that fetched it.
+    fork_checkouts: tuple[tuple[str, Place], ...] = ()
 
-    def after_checkout(self, inputs: dict[str, Value]) -> Workspace:
-        folder, repository, ref = (inputs.get(name) or "" for name in ("path", "repository", "ref"))
-        if not isinstance(folder, str):
-            return self
-        source: Address | None = None
-        if not repository or any(map(_is_this_repository, options_of(repository))):
-            source = Address()
-        elif isinstance(repository, str) and isinstance(ref, str):
-            source = Address(repository=repository, ref=ref or "HEAD")
-        checkouts = dict(self.checkouts) | {posixpath.normpath(folder): source}
-        return Workspace(tuple(sorted(checkouts.items(), key=lambda item: _depth(item[0]))))
+    def after(self, step: Step, context: Context) -> Workspace:
+        if table_name(step.uses) == "actions/checkout":
+            return self._after_checkout(read_call(step.node, context), context)
+        if forkcode.trusts_a_fork(context) and forkcode.switches_to_the_fork(step.run, context):
+            return replace(self, fork_checkouts=(*self.fork_checkouts, (_TOP, step.place)))
+        return self
 
     def find(self, path: str) -> Address | None:
         path = posixpath.normpath(path)
         for folder, source in reversed(self.checkouts):
-            if folder == "." or f"{path}/".startswith(f"{folder}/"):
-                below = path if folder == "." else path[len(folder) + 1 :]
-                return source and source.below(below)
+            if folder == _TOP or f"{path}/".startswith(f"{folder}/"):
+                below = path if folder == _TOP else path[len(folder) + 1 :]
+                return source.below(below) if source else None
         return None
+
+    def fork_run_by(self, step: Step) -> Place | None:
+        """The checkout of a fork whose code this step runs."""
+        if not step.uses.startswith("./") and not forkcode.runs_the_tree(step.run):
+            return None
+        start = posixpath.normpath(step.uses or text(step.node, "working-directory"))
+        mentioned = f"{step.uses} {step.run}"
+        trusted = [name for name, _ in self.checkouts if name not in dict(self.fork_checkouts)]
+        for folder, place in self.fork_checkouts:
+            if folder == _TOP and not any(f"{name}/" in mentioned for name in trusted):
+                return place
+            if f"{start}/".startswith(f"{folder}/") or f"cd {folder}" in step.run:
+                return place
+        return None
+
+    def _after_checkout(self, call: Call, context: Context) -> Workspace:
+        path, repository, ref = (call.inputs.get(key) for key in ("path", "repository", "ref"))
+        if not isinstance(path, str | None):
+            return self
+        folder = posixpath.normpath(path or _TOP)
+        source: Address | None = None
+        if not repository or any(map(_is_this_repository, options_of(repository))):
+            source = Address()
+        elif isinstance(repository, str) and isinstance(ref, str | None):
+            source = Address(repository=repository, ref=ref or "HEAD")
+        checkouts = dict(self.checkouts) | {folder: source}
+        forks = [checkout for checkout in self.fork_checkouts if checkout[0] != folder]
+        if forkcode.trusts_a_fork(context) and forkcode.checks_out_the_fork(call):
+            forks.append((folder, call.place))
+        outermost_first = sorted(checkouts.items(), key=lambda item: (item[0] != _TOP, item[0]))
+        return Workspace(checkouts=tuple(outermost_first), fork_checkouts=tuple(forks))
 
 
 def _is_this_repository(value: Value) -> bool:
-    return isinstance(value, Unknown) and value.name.endswith(("repository", "repo.full_name"))
-
-
-def _depth(folder: str) -> int:
-    return 0 if folder == "." else len(folder.split("/"))
+    if isinstance(value, Unknown):
+        return value.name.endswith(("repository", "repo.full_name"))
+    return isinstance(value, Foreign)

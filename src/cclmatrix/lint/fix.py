@@ -1,0 +1,108 @@
+"""`--fix`: add the grants that findings ask for, where that is safe."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from cclmatrix.errors import BadInput
+from cclmatrix.lint.edits import Grants, with_grants
+from cclmatrix.lint.engine import Linter
+from cclmatrix.lint.files import name_from, read_workflows, workflows_in
+from cclmatrix.permissions.callees import Address, Callees, Fetch, address_of
+from cclmatrix.permissions.model import Workflow
+from cclmatrix.workflows.files import is_generated
+from cclmatrix.yamlfile import read_text
+
+
+def fix_files(
+    root: Path, paths: Sequence[Path], fetch: Fetch | None, report: Callable[[str], None]
+) -> None:
+    """Only `paths` are changed. A wider callee asks more of its callers, so this goes in rounds."""
+    given = {name_from(root, path): path for path in paths}
+    settled: set[tuple[str, str, str]] = set()
+    while True:
+        wanted: dict[str, dict[str, Grants]] = {}
+        for finding in Linter(root, fetch).lint_files(paths):
+            attempt = (finding.place.path, finding.job or "", repr(finding.grants))
+            if finding.job and finding.grants and attempt not in settled:
+                settled.add(attempt)
+                wanted.setdefault(finding.place.path, {})[finding.job] = finding.grants
+        if not wanted:
+            return
+        workflows = read_workflows(Callees(root), root, [*paths, *workflows_in(root)])
+        for name, grants in wanted.items():
+            if reason := _why_not(name, given, workflows):
+                report(f"{name}: not fixed: {reason}.")
+            else:
+                _fix_file(given[name], name, workflows[name], grants, report)
+
+
+def _why_not(name: str, given: dict[str, Path], workflows: dict[str, Workflow]) -> str | None:
+    if name not in given:
+        return "it is not among the files to lint"
+    if is_generated(given[name]):
+        return "it is generated. Run `nox -s generate`"
+    for caller in _with_its_callers(name, workflows):
+        if "pull_request_target" in workflows[caller].events:
+            who = "it" if caller == name else f"its caller {caller}"
+            return f"{who} runs on `pull_request_target`, where a grant is for a person to weigh"
+        if caller not in given:
+            return (
+                f"its caller {caller} would have to grant more, and is not among the files to lint"
+            )
+    return None
+
+
+def _fix_file(
+    path: Path,
+    name: str,
+    workflow: Workflow,
+    grants: dict[str, Grants],
+    report: Callable[[str], None],
+) -> None:
+    old = read_text(path, name)
+    new = with_grants(old.text, grants)
+    if new is None:
+        grants = {
+            job: block for job, block in grants.items() if with_grants(old.text, {job: block})
+        }
+        new = with_grants(old.text, grants)
+        report(f"{name}: not all fixed: an edit would change other jobs too, as through an anchor.")
+    if new is None or not grants:
+        return
+    _replace(path, old.mark + new.encode(old.encoding))
+    for job, block in grants.items():
+        listed = ", ".join(f"{scope}: {level}" for scope, level in block.items())
+        report(f"{name}: job '{job}' now has {{{listed}}}")
+        if workflow.jobs[job.lower()].block is None:
+            report("  It had the repository's default. If it used that to write, add those scopes.")
+
+
+def _with_its_callers(name: str, workflows: dict[str, Workflow]) -> list[str]:
+    found = [name]
+    for callee in found:
+        found += [
+            caller
+            for caller, workflow in workflows.items()
+            if caller not in found
+            and any(
+                str(address_of(job.uses, Address())) == callee for job in workflow.jobs.values()
+            )
+        ]
+    return found
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """The file is whole at every moment, and keeps its mode; a link stays a link."""
+    target = path.resolve()
+    staged = target.with_name(f".{target.name}.{os.getpid()}.new")
+    try:
+        staged.write_bytes(content)
+        shutil.copymode(target, staged)
+        staged.replace(target)
+    except OSError as error:
+        staged.unlink(missing_ok=True)
+        raise BadInput(f"cannot write {path}: {error.strerror}.") from None

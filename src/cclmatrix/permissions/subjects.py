@@ -1,0 +1,165 @@
+"""Which `sub` claims the tokens for each AWS role can carry."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from cclmatrix.permissions.evaluate import Context
+from cclmatrix.permissions.events import CALLED, at_ref, occasions, ref_matching, ref_patterns
+from cclmatrix.permissions.model import Workflow, scalars
+from cclmatrix.permissions.values import Partial, Unknown, Value, options_of, truth
+from cclmatrix.permissions.walk import Walker
+
+DEFAULT_AUDIENCE = "sts.amazonaws.com"
+
+_ANY_OTHER = "\x00"  # in a ref, a name that no condition mentions
+_REF_CONSTANT = re.compile(r"github\.ref(_name)?(?: *[=!]= *|, *)'([^']+)'|'(refs/[^'{]+)'")
+_FILTER_SYNTAX = re.compile(r"\*+|(\[[^\]]*\]|\\?.)([?+]?)")
+
+
+@dataclass(frozen=True, kw_only=True, order=True)
+class Assumption:
+    """One way in which a job assumes a role."""
+
+    role: str  # as written, which may be an expression
+    audience: str
+    suffix: str  # of `sub`, after the repository; with IAM's wildcards * and ?
+    workflow: str
+    job: str
+    event: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Use:
+    job: str
+    role: str
+    audience: str
+    environment: str | None
+
+
+class Subjects:
+    def __init__(self, walker: Walker, workflows: dict[str, Workflow], default_branch: str) -> None:
+        self._walker = walker
+        self._workflows = workflows
+        self._default_branch = default_branch
+        self._named_refs = sorted(
+            {f"refs/heads/{default_branch}", *_named_refs(workflows.values())}
+        )
+
+    def assumptions(self) -> list[Assumption]:
+        found = {
+            Assumption(
+                role=use.role,
+                audience=use.audience,
+                suffix=_suffix(use, occasion.event, ref),
+                workflow=name,
+                job=use.job,
+                event=occasion.event,
+            )
+            for name, workflow in self._workflows.items()
+            for occasion in occasions(workflow)
+            if occasion.event != CALLED and not occasion.fork
+            for ref, use in self._on_event(workflow, occasion.event, occasion.context)
+        }
+        return sorted(found)
+
+    def _on_event(self, workflow: Workflow, event: str, run: Context) -> Iterator[tuple[str, _Use]]:
+        default = f"refs/heads/{self._default_branch}"
+        patterns = ref_patterns(event, workflow.events[event])
+        found = [
+            pair
+            for pattern in ([default] if patterns is None else patterns)
+            for pair in self._on_refs(workflow, run, pattern)
+        ]
+        if event != "workflow_dispatch":
+            yield from found
+            return
+        # A dispatch may name any ref, and trusting them all would trust whoever can push one.
+        on_default = self._uses(workflow, run, default)
+        yield from ((default, use) for use in on_default)
+        for ref, use in found:
+            if use not in on_default or ref not in ("refs/heads/*", "refs/tags/*"):
+                yield ref, use
+
+    def _on_refs(
+        self, workflow: Workflow, run: Context, pattern: str
+    ) -> Iterator[tuple[str, _Use]]:
+        """The whole pattern for a job that runs on any of its refs, else those that `if` lets by."""
+        whole = iam_pattern(pattern)
+        left = self._uses(workflow, run, ref_matching(pattern))
+        if not left:
+            return
+        on_any = self._uses(workflow, run, re.sub(r"[*?]", _ANY_OTHER, whole))
+        yield from ((whole, use) for use in on_any)
+        narrowed = set(on_any)
+        for ref in (ref + end for ref in self._named_refs for end in ("", "*")):
+            if left - on_any and fnmatchcase(ref, whole):
+                for use in self._uses(workflow, run, ref.replace("*", _ANY_OTHER)) - on_any:
+                    narrowed.add(use)
+                    yield ref, use
+        yield from ((whole, use) for use in left - narrowed)
+
+    def _uses(self, workflow: Workflow, run: Context, ref: Value) -> set[_Use]:
+        github = run["github"]
+        assert isinstance(github, Partial) and isinstance(event := github["event"], Partial)
+        repository = Partial(event.rest, {"default_branch": self._default_branch})
+        known = {**at_ref(ref), "event": Partial(event.rest, {**event, "repository": repository})}
+        context = {**run, "github": Partial(github.rest, {**github, **known})}
+        return {
+            _Use(
+                job=job.name,
+                role=_written(role),
+                audience=_written(audience) if truth(audience) is not False else DEFAULT_AUDIENCE,
+                environment=_environment(environment),
+            )
+            for job, needs in self._walker.workflow_needs(workflow, context).items()
+            for need in needs.found
+            if need.aws
+            for role in options_of(need.aws.role)
+            if truth(role) is not False
+            for audience in options_of(need.aws.audience)
+            for environment in options_of(need.aws.environment)
+        }
+
+
+def iam_pattern(pattern: str) -> str:
+    """The narrowest IAM pattern that takes every ref that GitHub's filter takes."""
+
+    def translate(match: re.Match[str]) -> str:
+        if not match[1] or match[2] == "?":
+            return "*"
+        one = "?" if match[1].startswith("[") else match[1][-1]
+        return one + "*" * bool(match[2])
+
+    return re.sub(r"\*+", "*", _FILTER_SYNTAX.sub(translate, pattern))
+
+
+def _named_refs(workflows: Iterable[Workflow]) -> Iterator[str]:
+    for scalar in (scalar for workflow in workflows for scalar in scalars(workflow.node)):
+        for short, name, ref in _REF_CONSTANT.findall(scalar.text):
+            if short:
+                yield from (f"refs/heads/{name}", f"refs/tags/{name}")
+            else:
+                yield ref or name
+
+
+def _suffix(use: _Use, event: str, ref: str) -> str:
+    if use.environment:
+        return f"environment:{use.environment}"
+    return "pull_request" if event in ("pull_request", "pull_request_target") else f"ref:{ref}"
+
+
+def _environment(name: Value) -> str | None:
+    if truth(name) is False:
+        return None
+    written = f"{name.prefix}*" if isinstance(name, Unknown) else str(name)
+    return re.sub(f"{_ANY_OTHER}+", "*", written.replace(":", "%3A"))
+
+
+def _written(value: Value) -> str:
+    if isinstance(value, Unknown):
+        return value.name if "${{" in value.name else f"${{{{ {value.name or '...'} }}}}"
+    return str(value).replace(_ANY_OTHER, "*")
