@@ -1,0 +1,65 @@
+import os
+import sys
+from contextlib import suppress
+
+import pytest
+from support.job_project import JobProject
+from support.wheel_index import WheelIndex
+
+from cclmatrix.jobs.environment import Environment
+from cclmatrix.jobs.interpreter import describe
+from cclmatrix.jobs.pip import Pip
+from cclmatrix.jobs.secrets import Secrets
+from cclmatrix.jobs.shell import Shell
+from cclmatrix.jobs.supervisor import Supervisor
+from cclmatrix.retry import RetryPolicy
+
+
+@pytest.fixture(scope="session")
+def quick_pip(tmp_path_factory):
+    """Every environment links to one compiled pip, which saves two seconds each."""
+    folder = tmp_path_factory.mktemp("virtualenv")
+    yield {
+        "VIRTUALENV_OVERRIDE_APP_DATA": str(folder),
+        "VIRTUALENV_SYMLINK_APP_DATA": "1",
+        "VIRTUALENV_SETUPTOOLS": "none",
+    }
+    for parent, _, _ in os.walk(folder):
+        os.chmod(parent, 0o700)  # noqa: PTH101  virtualenv made them read-only
+
+
+@pytest.fixture
+def pypi():
+    with WheelIndex() as index:
+        yield index
+
+
+@pytest.fixture
+def torch_index():
+    with WheelIndex() as index:
+        yield index
+
+
+@pytest.fixture
+def project(tmp_path, pypi, quick_pip):
+    return JobProject(tmp_path / "my project", pypi.pip_env | quick_pip)
+
+
+@pytest.fixture
+def shell(tmp_path):
+    root, scratch = tmp_path / "my project", tmp_path / "scratch folder"
+    root.mkdir(exist_ok=True)
+    scratch.mkdir()
+    supervisor = Supervisor(Secrets(), seconds=300)
+    yield Shell(supervisor, root=root, env=os.environ, scratch=scratch)
+    with suppress(ValueError):  # the test closed it
+        supervisor.close()
+
+
+@pytest.fixture
+def pip(shell, tmp_path, pypi, quick_pip):
+    shell.env |= pypi.pip_env | quick_pip
+    environment = Environment(tmp_path / "an environment", shell)
+    python = environment.create(describe(sys.executable, shell.env), overlay=False)
+    environment.enter()
+    return Pip(python, shell, RetryPolicy(attempts=5, delay=0.01))
