@@ -40,6 +40,7 @@ def plan_for(torch, python=None, *, cuda=None, rocm=None, indexes=("{pytorch}/{t
         name="gpu",
         title="GPU",
         source=PLACE.path,
+        output=".github/workflows/gpu.yml",
         backend=GLOO,
         triggers=Triggers(events={}),
         jobs=(build, replace(build, id="test", stage="test")),

@@ -12,11 +12,10 @@ from urllib.parse import quote, urlencode
 
 import pydantic
 import requests
-from requests.auth import AuthBase
 
 from cclmatrix.errors import BadInput, CannotRunHere, CheckFailed
 from cclmatrix.remote.hosts import Host
-from cclmatrix.remote.http import Http, body, origin, printable_url, status_text
+from cclmatrix.remote.http import Bearer, Http, body, origin, printable_url, status_text
 from cclmatrix.retry import Transient
 
 T = TypeVar("T")
@@ -110,7 +109,7 @@ class GitHub:
             return handle(response)
 
         headers = {"Accept": accept, "X-GitHub-Api-Version": _API_VERSION}
-        return self._http.get(url, checked, headers=headers, auth=_Bearer(self.token))
+        return self._http.get(url, checked, headers=headers, auth=Bearer(self.token))
 
     def _explain(self, response: requests.Response) -> Exception:
         status = response.status_code
@@ -146,18 +145,6 @@ def repository_path(name: str) -> str:
     if not _REPOSITORY.fullmatch(name):
         raise BadInput(f"'{name}' is not a repository. Write OWNER/NAME.")
     return f"/repos/{name}"
-
-
-class _Bearer(AuthBase):
-    """Given even without a token, or requests would sign in with ~/.netrc instead."""
-
-    def __init__(self, token: str | None) -> None:
-        self._token = token
-
-    def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        if self._token:
-            request.headers["Authorization"] = f"Bearer {self._token}"
-        return request
 
 
 def _parse(response: requests.Response, shape: type[T]) -> T:

@@ -35,6 +35,18 @@ class Unreachable(CannotRunHere):
     """No server answered at all, which is not worth a retry schedule."""
 
 
+class Bearer(AuthBase):
+    """Given even without a token, or requests would sign in with ~/.netrc instead."""
+
+    def __init__(self, token: str | None) -> None:
+        self._token = token
+
+    def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        if self._token:
+            request.headers["Authorization"] = f"Bearer {self._token}"
+        return request
+
+
 class Http:
     def __init__(self, retry: RetryPolicy = INTERACTIVE_RETRY, *, timeout: float = 30) -> None:
         self.retry = retry

@@ -90,6 +90,15 @@ def first_listing(indexes: Sequence[str], retry: RetryPolicy) -> tuple[str, list
     return indexes[-1], list_wheels(indexes[-1], retry)
 
 
+def of_build(wheels: Iterable[Wheel], wheel_tag: str) -> list[Wheel]:
+    """A wheel without a label, as on PyPI, may be any build."""
+    return [
+        wheel
+        for wheel in wheels
+        if f"{wheel.version.local or wheel_tag}.".startswith(f"{wheel_tag}.")
+    ]
+
+
 def index_title(index: str) -> str:
     return "pip's default index" if index == DEFAULT_INDEX else printable_url(index)
 

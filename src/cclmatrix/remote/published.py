@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from cclmatrix.errors import CclmatrixError, Problem
 from cclmatrix.matrix.plan import Job, Plan
-from cclmatrix.remote.index import NotListed, Wheel, index_title, list_wheels
+from cclmatrix.remote.index import NotListed, Wheel, index_title, list_wheels, of_build
 from cclmatrix.remote.wheels import known_toolkit_versions, python_series
 
 # An index's torch wheels, or the reason that it gave none.
@@ -45,7 +45,7 @@ def _cause(job: Job, listing: _Listing) -> str | None:
         wheels = []
     elif isinstance(wheels, CclmatrixError):
         return f"could not ask for torch: {wheels}"
-    wheels = _of_build(wheels, job.wheel_tag)
+    wheels = of_build(wheels, job.wheel_tag)
     if any(wheel.serves(python) for wheel in _requested(wheels, job)):
         return None
 
@@ -65,15 +65,6 @@ def _cause(job: Job, listing: _Listing) -> str | None:
     if not nearest:
         return f"{cause} Nothing that differs in one version only was found either."
     return "\n  ".join([f"{cause} The nearest that exist:", *nearest])
-
-
-def _of_build(wheels: Iterable[Wheel], wheel_tag: str) -> list[Wheel]:
-    """A wheel without a label, as on PyPI, may be any build."""
-    return [
-        wheel
-        for wheel in wheels
-        if f"{wheel.version.local or wheel_tag}.".startswith(f"{wheel_tag}.")
-    ]
 
 
 def _requested(wheels: Iterable[Wheel], job: Job) -> list[Wheel]:
@@ -105,7 +96,7 @@ def _other_toolkits(index: str, job: Job, python: str | None, listing: _Listing)
         tag = vendor.wheel_tag(version)
         wheels = listing(f"{parent}/{tag}")
         return isinstance(wheels, list) and any(
-            wheel.serves(python) for wheel in _requested(_of_build(wheels, tag), job)
+            wheel.serves(python) for wheel in _requested(of_build(wheels, tag), job)
         )
 
     yield from _neighbours(job.toolkit.version, known_toolkit_versions(vendor), has_wheel)

@@ -1,0 +1,142 @@
+"""Find the first version of torch with which a job fails."""
+
+from __future__ import annotations
+
+import random
+import shutil
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from cclmatrix.errors import BadInput, CannotRunHere, CheckFailed
+from cclmatrix.jobs.options import MAX_SEED, Pins, RunOptions
+from cclmatrix.jobs.outcome import Outcome
+from cclmatrix.jobs.runner import Runner, run_job
+from cclmatrix.jobs.secrets import without_logins
+from cclmatrix.jobs.workspace import make_state_folder, remove_folder, state_folder
+from cclmatrix.matrix.plan import Job, Plan
+from cclmatrix.remote.index import index_title
+from cclmatrix.report import console
+from cclmatrix.repro.search import Boundary, Verdict, find_boundary
+from cclmatrix.repro.snapshot import take_snapshot
+from cclmatrix.repro.versions import Offer, offer_for, public
+
+# A torch that does not import, or is the wrong build, is not installed to any purpose either.
+_INSTALLING_TORCH = ("torch", "check")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    version: Version
+    outcome: Outcome
+    logs: Path
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.outcome.status == "passed":
+            return "good"
+        return "skipped" if self.outcome.phase in _INSTALLING_TORCH else "bad"
+
+
+def bisect(plan: Plan, job: Job, good: Version, bad: Version, options: RunOptions) -> None:
+    """Raises `CheckFailed` unless one version is found at fault."""
+    if not job.torch.from_index:
+        raise BadInput(f"{job.id} has `torch: {job.torch.request}`, so it installs none to vary.")
+    if public(good) >= public(bad):
+        raise BadInput(f"--good {good} must be older than --bad {bad}.")
+    runner = Runner(plan, options)
+    if obstacle := runner.obstacle(runner.schedule(job.id)):
+        raise CannotRunHere(f"{job.id} cannot run here: {obstacle}")
+    offer = offer_for(job, plan.retry)
+    versions = _between(offer, good, bad)
+    runs = len(versions).bit_length()
+    console.say(f"{len(versions)} versions on {index_title(offer.index)}: about {runs} runs")
+
+    state = state_folder(plan.root, None)
+    folder = state / "bisect"
+    make_state_folder(folder)
+    seed = random.randint(0, MAX_SEED) if options.seed is None else options.seed
+    options = replace(options, state=folder / "jobs", seed=seed)
+    trials: dict[Version, Trial] = {}
+    with tempfile.TemporaryDirectory(prefix="source-", dir=folder) as scratch:
+        snapshot, tree = Path(scratch, "snapshot"), Path(scratch, "tree")
+        root = tree / take_snapshot(plan.root, job.checkout, snapshot, state)
+
+        def judge(version: Version) -> Verdict:
+            # In one tree, a build would keep the objects that it compiled against the last torch.
+            remove_folder(tree)
+            shutil.copytree(snapshot, tree, symlinks=True)
+            pins = Pins(torch=str(version), index=without_logins(offer.index))
+            logs = folder / "trials" / str(version)
+            console.say(f"\nTrying torch {version}")
+            outcome = run_job(
+                replace(plan, root=root), job.id, replace(options, pins=pins, results=logs)
+            )
+            if outcome.status == "cannot-run":
+                raise CannotRunHere(f"with torch {version}, {outcome.headline}")
+            trial = Trial(version=version, outcome=outcome, logs=logs / outcome.job.id)
+            trials[version] = trial
+            console.say(f"torch {version}: {trial.verdict}")
+            return trial.verdict
+
+        try:
+            boundary = find_boundary(versions, judge)
+        finally:
+            _show(trials)
+    _conclude(boundary, trials)
+
+
+def with_index(plan: Plan, index: str) -> Plan:
+    """`plan`, with every job taking its torch from `index`."""
+
+    def moved(job: Job) -> Job:
+        return replace(job, torch=replace(job.torch, indexes=(index,)))
+
+    workflows = (replace(each, jobs=tuple(map(moved, each.jobs))) for each in plan.workflows)
+    return replace(plan, workflows=tuple(workflows))
+
+
+def _between(offer: Offer, good: Version, bad: Version) -> list[Version]:
+    versions = [each for each in offer.versions if public(good) <= public(each) <= public(bad)]
+    index = index_title(offer.index)
+    if len(versions) < 2:
+        listed = offer.versions
+        has = f"It has {listed[0]} to {listed[-1]}." if listed else "It has none at all."
+        raise BadInput(
+            f"{index} has {len(versions) or 'no'} torch from {good} to {bad} for this job's Python "
+            f"and build, which leaves nothing to compare. {has} --index names another."
+        )
+    for given, end in ((good, versions[0]), (bad, versions[-1])):
+        if public(given) != public(end):
+            console.warn(f"{index} has no torch {given} for this job; that end is now {end}")
+    return versions
+
+
+def _show(trials: dict[Version, Trial]) -> None:
+    if trials:
+        console.say()
+        rows = (
+            (str(version), trial.verdict, "" if trial.verdict == "good" else trial.outcome.headline)
+            for version, trial in sorted(trials.items())
+        )
+        console.table(("torch", "Result", "Why"), rows)
+
+
+def _conclude(boundary: Boundary[Version], trials: dict[Version, Trial]) -> None:
+    good, bad = boundary.last_good, boundary.first_bad
+    if not good and not bad:
+        raise CheckFailed("none of these versions could be installed.")
+    if not bad:
+        raise CheckFailed(f"no version fails: the job passes with {good}, the newest that ran.")
+    logs = f"Its logs: {trials[bad].logs}"
+    if not good:
+        raise CheckFailed(
+            f"no version passes: the job fails with {bad}, the oldest that ran. {logs}"
+        )
+    console.say(f"\nlast good: torch {good}\nfirst bad: torch {bad}")
+    if boundary.skipped:
+        skipped = ", ".join(map(str, boundary.skipped))
+        console.say(f"The fault may have come with one that could not be installed: {skipped}")
+    console.say(logs)

@@ -1,0 +1,137 @@
+"""A checkout of one commit, in a repository of its own: the user's is only ever read."""
+
+from __future__ import annotations
+
+import base64
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock
+
+from cclmatrix import git
+from cclmatrix.errors import CannotRunHere, CheckFailed
+from cclmatrix.jobs.records import as_line
+from cclmatrix.matrix.plan import Checkout
+from cclmatrix.remote.hosts import Host
+from cclmatrix.report import console
+
+_TRANSFER_SECONDS = 1800
+_transfer = partial(git.git, timeout=_TRANSFER_SECONDS)
+# Not `ext::COMMAND`, nor any other helper that a lock might name.
+_ORDINARY_ADDRESS = re.compile(r"(https?|ssh|git|file)://[^-]|/|\w[\w.-]*(@\w[\w.-]*)?:(?![:-]|//)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Remote:
+    address: str
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Commit:
+    name: str
+    repository: str | None  # where CI had it from
+    clone: Path | None  # the user's
+
+    def headline(self) -> str | None:
+        """Author and subject, where the user's clone has the commit."""
+        shown = self.clone and git.ask(self.clone, "log", "-1", "--format=%an: %s", self.name, "--")
+        return as_line(shown) if shown else None
+
+    def check_out(self, folder: Path) -> None:
+        """Make `folder`, or keep it with whatever was edited there since."""
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_name(f"{folder.name}.lock"), timeout=_TRANSFER_SECONDS):
+            if folder.exists():
+                if git.head_commit(folder) != self.name or _edited(folder):
+                    console.warn(f"{folder} was changed since. Delete it for a fresh checkout.")
+                return
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                fresh = Path(scratch, "source")
+                hashes = ["--object-format=sha256"] * (len(self.name) == 64)
+                git.git(Path(scratch), "init", *hashes, "--template=", fresh)
+                if self._ordinary_repository:  # relative submodule and LFS addresses start here
+                    git.git(fresh, "remote", "add", "--", "origin", self._ordinary_repository)
+                self._fetch(fresh, "--depth=1", "--no-tags")
+                _transfer(
+                    fresh, "checkout", "--detach", self.name, env={"GIT_LFS_SKIP_SMUDGE": "1"}
+                )
+                fresh.rename(folder)
+
+    def complete(self, folder: Path, options: Checkout) -> None:
+        """Add the history, submodules and large files that the job's checkout had in CI."""
+        shallow = git.git(folder, "rev-parse", "--is-shallow-repository") == "true"
+        if options.fetch_depth == 0 and shallow:
+            self._fetch(folder, "--unshallow", "--tags")
+        elif (options.fetch_depth or 1) > 1 and shallow:
+            self._fetch(folder, f"--depth={options.fetch_depth}", "--no-tags")
+        if options.submodules in ("true", "recursive"):
+            nested = ["--recursive"] * (options.submodules == "recursive")
+            _transfer(folder, "submodule", "update", "--init", *nested)
+        if options.lfs:
+            _transfer(folder, "lfs", "pull")
+
+    def _fetch(self, folder: Path, *flags: str) -> None:
+        refusals = []
+        for remote in self._remotes():
+            try:
+                _transfer(folder, "fetch", *flags, "--", remote.address, self.name, env=remote.env)
+                return
+            except CheckFailed as error:
+                refusals.append(as_line(str(error)))
+        causes = dict.fromkeys(refusals or ["the lock names no address that git may be given"])
+        raise CannotRunHere(
+            f"commit {self.name[:12]} is not here, and cannot be fetched:\n"
+            + "".join(f"  {cause}\n" for cause in causes)
+            + "Run this in a clone that has it, or use --here."
+        )
+
+    def _remotes(self) -> Iterator[_Remote]:
+        if self.clone and git.ask(self.clone, "cat-file", "-t", self.name) == "commit":
+            yield _Remote(address=str(self.clone))
+        repository = self._ordinary_repository
+        if not repository:
+            return
+        console.say(f"fetching {self.name[:12]} from {repository}")
+        # The user's own address for it, over SSH say, is the one that their credentials fit.
+        own = (url for url in self._remotes_of_clone() if _identity(url) == _identity(repository))
+        for address in dict.fromkeys([*own, repository]):
+            yield _Remote(address=address)
+        if repository.startswith(("https://", "http://")):
+            host = Host.of(repository)
+            if token := host.find_token():
+                yield _Remote(address=repository, env=_signed_in(host, token))
+
+    def _remotes_of_clone(self) -> list[str]:
+        listed = self.clone and git.ask(self.clone, "config", "--get-regexp", r"^remote\..*\.url$")
+        return [line.partition(" ")[2] for line in (listed or "").splitlines()]
+
+    @property
+    def _ordinary_repository(self) -> str | None:
+        return self.repository if _ORDINARY_ADDRESS.match(self.repository or "") else None
+
+
+def _edited(folder: Path) -> bool:
+    return bool(git.ask(folder, "status", "--porcelain", "--untracked-files=no"))
+
+
+def _identity(address: str) -> str:
+    """The same for git@host:a/b.git and https://host/a/b."""
+    bare = re.sub(r"^(\w+://)?([^/@]*@)?", "", address)
+    return bare.replace(":", "/").rstrip("/").removesuffix(".git").lower()
+
+
+def _signed_in(host: Host, token: str) -> dict[str, str]:
+    """Keeps the token off the command line, out of the checkout, and away from other hosts."""
+    credentials = base64.b64encode(f"x-access-token:{token}".encode()).decode()
+    return {
+        "GIT_CONFIG_COUNT": "2",
+        "GIT_CONFIG_KEY_0": f"http.{host.url}/.extraHeader",
+        "GIT_CONFIG_VALUE_0": f"Authorization: Basic {credentials}",
+        "GIT_CONFIG_KEY_1": "http.followRedirects",
+        "GIT_CONFIG_VALUE_1": "false",
+    }

@@ -1,0 +1,131 @@
+"""The run to be reproduced: its lock, from a file or from GitHub."""
+
+from __future__ import annotations
+
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from cclmatrix.errors import BadInput, CheckFailed
+from cclmatrix.jobs.lock import LOCK_NAME, Lock, read_lock
+from cclmatrix.jobs.source import sha256_of
+from cclmatrix.remote.archive import fetch_artifact, unpack
+from cclmatrix.remote.github import Gone, NotFound
+from cclmatrix.remote.runs import Artifact, RunJob, Runs
+from cclmatrix.repro.clues import explain
+from cclmatrix.repro.failures import CiJob
+
+_CLOCK_SLACK = timedelta(seconds=5)  # jobs and artifacts are timed by different services
+
+
+@dataclass(frozen=True, kw_only=True)
+class Downloads:
+    """Unpacked artifacts, kept so that the next try at a fix fetches nothing."""
+
+    folder: Path
+    max_bytes: int
+
+    def of_artifact(self, runs: Runs, artifact: Artifact) -> Path:
+        folder = self.folder / f"{runs.github.host.name.replace(':', '-')}-{artifact.id}"
+        fetch_artifact(runs, artifact, folder, max_bytes=self.max_bytes)
+        return folder
+
+    def of_archive(self, archive: Path) -> Path:
+        folder = self.folder / sha256_of(archive)[:16]
+        if not folder.exists():
+            unpack(archive, folder, title=str(archive), max_bytes=self.max_bytes)
+        return folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class Original:
+    lock: Lock
+    folder: Path  # where the lock lies; the results of the job's needs may lie beside it
+    doubt: str | None = None  # where the lock and GitHub disagree
+
+    @property
+    def place(self) -> str:
+        return "CI" if self.lock.source.run_url else "the lock"
+
+
+def from_path(path: Path, job_id: str | None, downloads: Downloads) -> Original:
+    """`path` is a lock, a folder of results, or an artifact as a browser saves it."""
+    folder = downloads.of_archive(path) if path.is_file() and zipfile.is_zipfile(path) else path
+    if not folder.is_dir():
+        lock = read_lock(path)
+        if job_id not in (None, lock.job):
+            raise BadInput(f"{path} is the lock of {lock.job}, not of {job_id}.")
+        return Original(lock=lock, folder=path.resolve().parent)
+
+    found = [each for each in _originals_in(folder) if job_id in (None, each.lock.job)]
+    meant = [each for each in found if each.lock.status != "passed"] or found
+    if not meant:
+        raise BadInput(f"{path} holds no {LOCK_NAME}{f' of {job_id}' if job_id else ''}.")
+    if len(meant) > 1:
+        names = ", ".join(each.lock.job for each in meant)
+        raise BadInput(f"{path} holds the locks of {names}. Choose one with --job.")
+    return meant[0]
+
+
+def from_github(runs: Runs, chosen: CiJob, downloads: Downloads) -> Original:
+    """Raises `CheckFailed`, with what the log shows, when the job left no lock."""
+    job = chosen.job
+    artifacts = runs.artifacts(job.run_id, job.job_id)
+    own = [artifact for artifact in artifacts if _uploaded_by(job, artifact)]
+    if job.status != "completed":
+        reason = "it has not finished"
+    elif not artifacts:
+        reason = "it uploaded no artifact"
+    elif not own:
+        reason = f"only an attempt other than {job.run_attempt} still has an artifact"
+    else:
+        try:
+            for found in _originals_in(downloads.of_artifact(runs, own[-1])):
+                if found.lock.job == job.job_id:
+                    return _as_github_tells_it(found, runs, chosen)
+            reason = "its artifact holds none"
+        except Gone:
+            reason = "its artifact has expired"
+    raise CheckFailed(f"{job.job_id} has no lock to reproduce: {reason}.\n{explain(runs, job)}")
+
+
+def _originals_in(folder: Path) -> list[Original]:
+    paths = [*folder.glob(LOCK_NAME)] or sorted(folder.glob(f"*/{LOCK_NAME}"))
+    return [Original(lock=read_lock(path), folder=path.resolve().parent) for path in paths]
+
+
+def _uploaded_by(job: RunJob, artifact: Artifact) -> bool:
+    """GitHub does not say which attempt an artifact is from, but it says when."""
+    if not (artifact.created_at and job.started_at and job.completed_at):
+        return True
+    return job.started_at - _CLOCK_SLACK <= artifact.created_at <= job.completed_at + _CLOCK_SLACK
+
+
+def _as_github_tells_it(found: Original, runs: Runs, chosen: CiJob) -> Original:
+    """The code under test wrote the lock, so it is no witness to whose code that is."""
+    run, commit = chosen.run, found.lock.source.commit
+    repository = f"{runs.github.host.url}/{runs.repository}"
+    source = found.lock.source.model_copy(
+        update={
+            "repository": repository,
+            "run_url": f"{repository}/actions/runs/{run.id}",
+            "actor": run.actor.login if run.actor else None,
+            "head_repository": (
+                run.head_repository.full_name if run.head_repository else "a deleted fork"
+            ),
+        }
+    )
+    doubt = None
+    if commit and commit != run.head_sha:
+        parents = []
+        with suppress(NotFound):
+            parents = runs.parents(commit)
+        if run.head_sha not in parents:
+            doubt = (
+                f"the run was for commit {run.head_sha[:12]}, and the lock's is neither that "
+                "nor a merge of it"
+            )
+    lock = found.lock.model_copy(update={"source": source})
+    return Original(lock=lock, folder=found.folder, doubt=doubt)

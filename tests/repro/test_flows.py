@@ -1,0 +1,103 @@
+"""Real jobs, run once and then reproduced."""
+
+import json
+import os
+
+import pytest
+from support.clones import Clone, files_below
+from support.github_runs import zipped
+from support.projects import run_module
+
+BUILD, TEST = "build-gloo-none", "test-gloo-none"
+MATRIX = """
+    backend: gloo
+    on: push
+    targets: {runner: cpu, torch: none}
+    env: {SKIPPED: {var: QUARANTINE}}
+    stages:
+      build:
+        run: echo compiling; mkdir -p dist; cp source dist/binary
+        artifacts: dist/binary
+      test:
+        needs: build
+        run: |
+          echo "seed=$CCL_SEED skipped=$SKIPPED p2p=${NCCL_P2P_DISABLE-} token=${GITHUB_TOKEN-}."
+          grep works "$CCL_ARTIFACTS/binary"
+"""
+
+
+@pytest.fixture(scope="module")
+def ci(tmp_path_factory):
+    """The repository after a red run, whose results are in `ci.results`."""
+    folder = tmp_path_factory.mktemp("ci")
+    ci = Clone(folder / "ccl")
+    ci.commit("Start", {".gitignore": "dist", "source": "works"}, gloo=MATRIX)
+    ci.git("switch", "--detach")
+    ci.head = ci.commit("Break it", {"source": "broken"})
+    ci.git("update-ref", "refs/pull/7/merge", ci.head)
+    ci.results = folder / "results"
+    runner = os.environ | {"SKIPPED": "flaky", "NCCL_P2P_DISABLE": "1"}
+    ci.cclmatrix("run", TEST, "--seed=1234", f"--results={ci.results}", status=1, env=runner)
+    ci.git("switch", "main")
+    return ci
+
+
+@pytest.fixture
+def mine(ci, tmp_path):
+    return Clone(tmp_path / "my work", of=ci.root)
+
+
+@pytest.fixture
+def run(ci, actions, monkeypatch):
+    """That run on GitHub, whose git address leads to the repository on disk."""
+    monkeypatch.setenv("GIT_CONFIG_COUNT", "1")
+    monkeypatch.setenv("GIT_CONFIG_KEY_0", f"url.{ci.root}.insteadOf")
+    monkeypatch.setenv("GIT_CONFIG_VALUE_0", actions.repository.url)
+    run = actions.add_run(head=ci.head)
+    uploaded = files_below(ci.results)
+    for job, conclusion in ((BUILD, "success"), (TEST, "failure")):
+        files = {name: content for name, content in uploaded.items() if name.startswith(job)}
+        run.add_job(job, conclusion, files=files)
+    return run
+
+
+def test_from_a_pull_request_to_the_same_failure_and_on_to_a_fix(ci, github, actions, run, mine):
+    url = actions.add_pull_request(7, ci.head)
+    mine.write({"source": "works, and unsaved"})
+    output = mine.cclmatrix("repro", url, input="y\n", folder="matrix", status=1)
+    assert "seed=1234 skipped=flaky p2p=1 token=." in output
+    assert "compiling" not in output
+    assert "Reproduced: it failed in run here, as in CI." in output
+    assert mine.git("status", "--short") == "M source"
+
+    downloads = len(github.storage.requests)
+    output = mine.cclmatrix("repro", url, "--here", status=0)
+    assert "compiling" in output
+    assert "seed=1234 skipped=flaky p2p=1" in output
+    assert "Changed: it passed here, and failed in run in CI." in output
+    assert len(github.storage.requests) == downloads
+
+
+@pytest.mark.parametrize("loss", ["expired", "replaced"])
+def test_a_build_that_is_lost_runs_again(ci, run, mine, loss):
+    if loss == "expired":
+        run.expire(run.artifacts[-1])
+    else:
+        manifest = json.loads((ci.results / BUILD / "manifest.json").read_text())
+        other = json.dumps(manifest | {"commit": "b" * 40})
+        run.add_artifact(BUILD, zipped({f"{BUILD}/manifest.json": other}))
+        del run.artifacts[-1]
+    output = mine.cclmatrix("repro", run.url, "--yes", status=1)
+    assert f"{BUILD} will be built here" in output
+    assert "compiling" in output
+    assert "Reproduced" in output
+
+
+def test_nox_reproduces_a_local_lock_with_the_build_beside_it(ci):
+    ci.write({"noxfile.py": "from cclmatrix.nox import register\nregister()\n"})
+    lock = ci.results / TEST / "lock.json"
+    result = run_module("nox", "-s", "repro", "--", lock, "--yes", cwd=ci.root)
+    assert result.returncode == 1
+    assert "compiling" not in result.stdout
+    assert "nothing that a lock records differs" in result.stdout, result.stdout + result.stderr
+    assert "Reproduced: it failed in run here, as in the lock." in result.stdout
