@@ -1,6 +1,8 @@
 // A torch.distributed backend for CPU tensors. Each collective posts what others need and then
 // takes what it needs itself. Posting never blocks, so no order of ranks can deadlock.
 
+#include <numeric>
+
 #include <pybind11/chrono.h>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/utils/pybind.h>
@@ -41,16 +43,33 @@ class PendingReceive : public Work {
   int sender_ = -1;
 };
 
-void accumulate(at::Tensor& total, const at::Tensor& next, ReduceOp::RedOpType op) {
+at::Tensor fold(const at::Tensor& rows, at::Tensor (*step)(const at::Tensor&, const at::Tensor&)) {
+  const Tensors each = rows.unbind();
+  return std::accumulate(each.begin() + 1, each.end(), each.front(), step);
+}
+
+at::Tensor timesFactor(const at::Tensor& rows, const ReduceOp& op) {
+  const auto& given = static_cast<const NCCLPreMulSumSupplement&>(*op.supplement_);
+  return given.tensor_factor.defined() ? rows * given.tensor_factor : rows * given.double_factor;
+}
+
+// `rows` has one row for each rank.
+at::Tensor reduced(at::Tensor rows, const ReduceOp& op) {
+  if (rows.is_complex()) {
+    return at::view_as_complex(reduced(at::view_as_real(rows), op));
+  }
+  const bool inexact = rows.is_floating_point();
+  rows = rows.to(inexact ? at::kDouble : at::kLong); // float8 has no arithmetic of its own
   switch (op) {
-    case ReduceOp::SUM:
-    case ReduceOp::AVG: total.add_(next); break;
-    case ReduceOp::PRODUCT: total.mul_(next); break;
-    case ReduceOp::MIN: total = total.minimum(next); break;
-    case ReduceOp::MAX: total = total.maximum(next); break;
-    case ReduceOp::BAND: total.bitwise_and_(next); break;
-    case ReduceOp::BOR: total.bitwise_or_(next); break;
-    case ReduceOp::BXOR: total.bitwise_xor_(next); break;
+    case ReduceOp::SUM: return rows.sum(0);
+    case ReduceOp::PREMUL_SUM: return timesFactor(rows, op).sum(0);
+    case ReduceOp::AVG: return inexact ? rows.mean(0) : rows.sum(0).floor_divide(rows.size(0));
+    case ReduceOp::PRODUCT: return rows.prod(0);
+    case ReduceOp::MIN: return rows.amin(0);
+    case ReduceOp::MAX: return rows.amax(0);
+    case ReduceOp::BAND: return fold(rows, at::bitwise_and);
+    case ReduceOp::BOR: return fold(rows, at::bitwise_or);
+    case ReduceOp::BXOR: return fold(rows, at::bitwise_xor);
     default: TORCH_CHECK(false, "storeccl does not support this reduce op");
   }
 }
@@ -218,16 +237,11 @@ class StoreBackend : public Backend {
     }
   }
 
-  // In rank order, so that every rank rounds alike.
-  void takeReduced(const at::Tensor& result, ReduceOp::RedOpType op) {
-    at::Tensor total = at::empty_like(result);
-    const at::Tensor next = at::empty_like(result);
-    take(0, total);
-    for (int rank = 1; rank < size_; ++rank) {
-      take(rank, next);
-      accumulate(total, next, op);
-    }
-    result.detach().copy_(op == ReduceOp::AVG ? total.div_(size_) : total);
+  // Takes everything before it computes, so that an error leaves no message for the next call.
+  void takeReduced(const at::Tensor& result, const ReduceOp& op) {
+    const at::Tensor rows = result.new_empty({size_, result.numel()});
+    takeFromEach(rows.unbind());
+    result.detach().copy_(reduced(rows, op).view(result.sizes()));
   }
 
   // One view for each rank: of the given numbers of rows, or else equal.
