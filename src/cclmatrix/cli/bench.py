@@ -165,7 +165,7 @@ def _points(sweep: Sweep, setup: Setup) -> list[Point]:
     points = sweep.points(setup.ranks)
     if missing := set(sweep.collectives).difference(point.collective for point in points):
         raise BadInput(f"-e is too small for {min(missing)} to have one {sweep.dtype} per rank.")
-    limits = KnownLimits(Platform.of(setup, has_float8=True))  # if not, the library will say so
+    limits = KnownLimits(Platform.of(setup))
     for point in points:
         if reason := limits.reason_not_to_try(point.case):
             raise CannotRunHere(f"cannot measure {point.collective}: {reason}.")

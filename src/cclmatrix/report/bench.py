@@ -140,7 +140,10 @@ class BenchReport:
         return summary_markdown("bench", self.outcome, passed=self.passed, sections=sections)
 
     def _problems(self) -> list[str]:
-        return list(filter(None, map(self._problem, self.measurements)))
+        problems = list(filter(None, map(self._problem, self.measurements)))
+        if not self.outcome.diagnosis and len(self.outcome.results) < self.outcome.setup.ranks:
+            problems.append("the ranks exited before the last size")
+        return problems
 
     def _problem(self, measurement: Measurement) -> str | None:
         what = f"{measurement.point.collective} of {measurement.point.size} bytes"

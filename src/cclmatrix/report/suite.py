@@ -24,7 +24,6 @@ from cclmatrix.smoke.results import CaseResult, Status, count_by_status
 
 _FAILURES_SHOWN = 9  # GitHub shows ten annotations for a step, and a diagnosis may need one
 _RANKS_SHOWN = 4
-_NOTHING_CHECKED = "Nothing was checked: no selected case can pass on this backend."
 _LABELS: dict[Status, str] = {
     "passed": "passed",
     "failed": "failed",
@@ -49,7 +48,16 @@ class SuiteReport:
 
     @property
     def passed(self) -> bool:
-        return not (self.outcome.diagnosis or self._with("failed") or self._checked_nothing)
+        return not (self.outcome.diagnosis or self._with("failed") or self._shortfall)
+
+    @property
+    def summary(self) -> str:
+        """One line."""
+        if self.outcome.diagnosis:
+            return self.outcome.diagnosis.summary
+        for result in self._with("failed"):
+            return f"{result.case.id}: {self._failure_text(result).splitlines()[0]}"
+        return self._shortfall or counts_text(self.results)
 
     def print(self) -> None:
         """Everything but the diagnosis, which is printed last."""
@@ -66,9 +74,8 @@ class SuiteReport:
             console.say(f"... and {len(failures) - _FAILURES_SHOWN} more; --json lists them all")
         if failures:
             console.say(f"reproduce: {self._command_for(failures[0])}")
-        if self._checked_nothing:
-            reasons = "".join(f"\n  {reason}" for reason in self._by_reason("unsupported"))
-            console.error(_NOTHING_CHECKED + reasons)
+        if self._shortfall:
+            console.error("\n  ".join([self._shortfall, *map(str, self._by_reason("unsupported"))]))
         verdict = "passed" if self.passed else "FAILED"
         console.say(f"{verdict}: {counts_text(self.results)} in {self.outcome.seconds:.1f} s")
 
@@ -76,6 +83,7 @@ class SuiteReport:
         return {
             **self.outcome.json_fields(),
             "status": "passed" if self.passed else "failed",
+            "summary": self.summary,
             "level": self.level,
             "seed": self.seed,
             "cases": count_by_status(self.results),
@@ -89,15 +97,15 @@ class SuiteReport:
         cases = [self._junit_case(result) for result in self.results]
         if diagnosis := self.outcome.diagnosis:
             cases.append(JunitCase(group="smoke", name="world", failure=diagnosis.text))
-        elif self._checked_nothing:
-            cases.append(JunitCase(group="smoke", name="selection", failure=_NOTHING_CHECKED))
+        elif self._shortfall:
+            cases.append(JunitCase(group="smoke", name="world", failure=self._shortfall))
         properties = {**software_of(self.outcome), "level": self.level, "seed": self.seed}
         return junit_text(title_of("smoke"), cases, properties)
 
     def markdown(self) -> str:
         sections = [markdown_text(counts_text(self.results))]
-        if self._checked_nothing:
-            sections.append(_NOTHING_CHECKED)
+        if self._shortfall:
+            sections.append(self._shortfall)
         for result in self._with("failed")[:_FAILURES_SHOWN]:
             text = self._failure_text(result, most_ranks=_RANKS_SHOWN)
             sections.append(markdown_code_block(f"{result.case.id}\n{text}"))
@@ -108,8 +116,15 @@ class SuiteReport:
         return summary_markdown("smoke", self.outcome, passed=self.passed, sections=sections)
 
     @property
-    def _checked_nothing(self) -> bool:
-        return not (self.outcome.diagnosis or self._with("passed") or self._with("failed"))
+    def _shortfall(self) -> str | None:
+        """Why a run in which nothing went wrong is still not a pass."""
+        if self.outcome.diagnosis:
+            return None
+        if self._with("not_run"):
+            return "The ranks exited before the last case."
+        if not (self._with("passed") or self._with("failed")):
+            return "Nothing was checked: no selected case can pass on this backend."
+        return None
 
     def _with(self, status: Status) -> list[CaseResult]:
         return [result for result in self.results if result.status == status]

@@ -57,4 +57,4 @@ def _step(model: nn.Module, batch: torch.Tensor) -> None:
     with torch.no_grad():
         for parameter in model.parameters():
             assert parameter.grad is not None
-            parameter -= _LEARNING_RATE * parameter.grad
+            parameter.sub_(parameter.grad, alpha=_LEARNING_RATE)

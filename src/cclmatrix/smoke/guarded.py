@@ -39,12 +39,12 @@ class GuardedTensor:
         self._tolerance = tolerance
         self._stride = 2 if strided else 1
         self._starts_wrong = initial is None
-        self._expected = None if expected is None else _join(expected)
+        final = _join(expected or ())
+        self._expected = None if expected is None else final
         if initial is None:
-            assert self._expected is not None
-            self._initial = self._expected.translate(_FLIP_LOW_BIT)
+            self._initial = final.translate(_FLIP_LOW_BIT)
         else:
-            self._initial = self._expected if initial is expected else _join(initial)
+            self._initial = final if initial is expected else _join(initial)
 
         gaps = len(self._initial) if strided else 0
         self._guards = hashlib.shake_128(salt.encode()).digest(2 * _GUARD_BYTES + gaps)

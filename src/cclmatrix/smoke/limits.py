@@ -14,6 +14,7 @@ from cclmatrix.smoke.cases import (
     BITWISE_OPS,
     FLOAT8,
     NEEDS_A_PEER,
+    OBJECT_OPERATIONS,
     POINT_TO_POINT,
     REDUCTIONS,
     TRANSFERS,
@@ -28,17 +29,17 @@ class Platform:
     device: str
     ranks: int
     torch: tuple[int, int]
-    has_float8: bool = False  # an NVIDIA GPU of compute capability 9.0 or more
+    lacks: Collection[str] = ()  # "float8" (on an older NVIDIA GPU), "numpy"
 
     @classmethod
-    def of(cls, setup: Setup, *, has_float8: bool) -> Platform:
+    def of(cls, setup: Setup, lacks: Collection[str] = ()) -> Platform:
         major, minor = map(int, setup.environment.torch.split(".")[:2])
         return cls(
             backend=setup.backend,
             device=setup.device,
             ranks=setup.ranks,
             torch=(major, minor),
-            has_float8=has_float8,
+            lacks=lacks,
         )
 
 
@@ -54,17 +55,16 @@ class Limit:
     reduce_ops: Collection[str] | None = None
     size: str | None = None
     layout: str | None = None
-    has_float8: bool | None = None
+    without: str | None = None  # what the platform lacks
     before_torch: tuple[int, int] | None = None
-    # Support came in some release before `before_torch`. The case is tried, and counts as
-    # unsupported only if it raises this.
+    # For what only some releases lack: the case is tried, and is unsupported if it raises this.
     error: str | None = None
 
     def holds_on(self, platform: Platform) -> bool:
         return (
             (self.backends is None or platform.backend in self.backends)
             and (self.devices is None or platform.device in self.devices)
-            and self.has_float8 in (None, platform.has_float8)
+            and (self.without is None or self.without in platform.lacks)
             and (self.before_torch is None or platform.torch < self.before_torch)
         )
 
@@ -89,6 +89,9 @@ _GATHERS = ("gather", "gather_single")
 # fmt: off
 UNSUPPORTED = (
     Limit("gather_single came with torch 2.14", operations=["gather_single"], before_torch=(2, 14)),
+    Limit("the backend lacks gather_single", ["gloo", "xccl"], operations=["gather_single"],
+          error="does not support gather_single"),
+    Limit("torch needs NumPy to receive objects", operations=OBJECT_OPERATIONS, without="numpy"),
 
     Limit("Gloo's collectives lack int16 and float8",
           _GLOO, operations=_COLLECTIVES, dtypes=("int16", *FLOAT8)),
@@ -122,13 +125,12 @@ UNSUPPORTED = (
           _GPU_LIBRARIES, operations=["all_gather_coalesced"]),
     Limit("torch passes no complex tensor to the library here", _GPU_LIBRARIES, dtypes=_COMPLEX,
           operations=("reduce_scatter", "reduce_scatter_single", *_GATHERS)),
-    Limit("float8 needs compute capability 9.0", ["nccl"], dtypes=FLOAT8, has_float8=False),
+    Limit("float8 needs compute capability 9.0", ["nccl"], dtypes=FLOAT8, without="float8"),
     Limit("this torch's NCCL cannot reduce float8", ["nccl"], operations=REDUCTIONS, dtypes=FLOAT8,
           before_torch=(2, 13), error="Float8"),
     Limit("AMD GPUs differ in their float8 formats", ["rccl"], dtypes=FLOAT8),
     Limit("XCCL cannot reduce float8", ["xccl"], operations=REDUCTIONS, dtypes=FLOAT8),
     Limit("XCCL's PREMUL_SUM depends on the build", ["xccl"], reduce_ops=["premul_sum"]),
-    Limit("XCCL lacks gather_single", ["xccl"], operations=["gather_single"]),
 )
 
 KNOWN_FAULTS = (

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from importlib.util import find_spec
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 
 from cclmatrix.ranks.failures import is_peer_error
 from cclmatrix.ranks.world import World
@@ -43,12 +45,18 @@ def main(
         world.send([index, round(time.perf_counter() - started, 6), finding and asdict(finding)])
 
 
+def _what_is_lacking(world: World) -> Iterator[str]:
+    if world.backend == "nccl" and torch.cuda.get_device_capability() < (9, 0):
+        yield "float8"
+    if not find_spec("numpy"):
+        yield "numpy"
+
+
 class _Suite:
     def __init__(self, world: World, seed: int) -> None:
         self._world = world
         self._seed = seed
-        has_float8 = world.backend == "nccl" and torch.cuda.get_device_capability() >= (9, 0)
-        self._limits = KnownLimits(Platform.of(world.setup, has_float8=has_float8))
+        self._limits = KnownLimits(Platform.of(world.setup, list(_what_is_lacking(world))))
         self._teams: dict[str, Team | None] = {}
 
     def run(self, case: Case) -> Finding | None:
@@ -120,7 +128,7 @@ class _Suite:
         return next(filter(None, faults), None)
 
 
-def _check_barrier(case: Case, team: Team, store: dist.Store) -> Fault | None:
+def _check_barrier(case: Case, team: Team, store: Store) -> Fault | None:
     """One rank comes late and leaves a mark first. Nobody may get through before it is there."""
     mark = f"late/{case.id}/{team.members[0]}"
     if team.rank == team.size - 1:

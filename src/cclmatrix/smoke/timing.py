@@ -94,8 +94,8 @@ class _DeviceTrial(Trial):
     def _pieces(
         self, tensor: torch.Tensor, chunks: Sequence[Chunk]
     ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        for part, chunk in zip(tensor.split([c.count for c in chunks]), chunks, strict=True):
+        for part, chunk in zip(torch.split(tensor, [c.count for c in chunks]), chunks, strict=True):
             period = torch.frombuffer(bytearray(chunk.period()), dtype=self._torch_dtype)
             period = period.to(self.device)
-            for piece in part.split(len(period)):
+            for piece in torch.split(part, len(period)):
                 yield piece, period[: len(piece)]

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import _make_nccl_premul_sum
 
 from cclmatrix.ranks.world import World
 from cclmatrix.smoke.cases import DTYPES, Case
@@ -63,7 +64,7 @@ class Trial(ABC):
         """The keyword arguments that every collective takes."""
         options: dict[str, Any] = {"group": self.team.group, "async_op": self.case.mode == "async"}
         if self.case.reduce_op == "premul_sum":
-            options["op"] = dist._make_nccl_premul_sum(float(PREMUL_FACTOR))
+            options["op"] = _make_nccl_premul_sum(float(PREMUL_FACTOR))
         elif self.case.reduce_op:
             options["op"] = getattr(dist.ReduceOp, self.case.reduce_op.upper())
         return options
@@ -77,7 +78,7 @@ class Trial(ABC):
         return self.tensor("output", initial=None, expected=chunks)
 
     def in_place(self, before: Chunk, after: Chunk | None) -> torch.Tensor:
-        return self.tensor("tensor", initial=[before], expected=after and [after])
+        return self.tensor("tensor", initial=[before], expected=[after] if after else None)
 
     @abstractmethod
     def count(self, chunks: int = 1) -> int:

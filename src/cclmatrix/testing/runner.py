@@ -1,0 +1,200 @@
+"""The pytest process's side: a fresh world for each marked test.
+
+The test keeps its place in pytest's own protocol, so marks, reruns, capture and every reporter
+work as usual. Only its three phases are replaced: no fixture is built in this process.
+"""
+
+from __future__ import annotations
+
+import builtins
+import os
+import re
+import shutil
+import sys
+import tempfile
+import warnings
+from collections.abc import Generator
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pytest
+
+from cclmatrix.backends import BACKENDS
+from cclmatrix.errors import BadInput, CannotRunHere, did_you_mean
+from cclmatrix.ranks.launcher import Launcher
+from cclmatrix.ranks.outcome import Outcome
+from cclmatrix.ranks.spec import AUTO, DEFAULT_TIMEOUT, Entry, Limits, Request, Setup
+from cclmatrix.testing.invocation import Invocation
+from cclmatrix.testing.marker import MARKER, Wish, seconds, wish_of
+from cclmatrix.testing.verdict import RankReport, Verdict, names_in_file
+
+_RANK_MODULE = "cclmatrix.testing.rank"
+_DEFAULT_DEADLINE = 1800.0
+
+_VERDICT: pytest.StashKey[Verdict] = pytest.StashKey()
+_SECONDS: pytest.StashKey[float] = pytest.StashKey()
+
+
+class Runner:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._started: Launcher | None = None
+
+    def warm_up(self) -> Launcher:
+        if not self._started:
+            self._started = Launcher(
+                env=Invocation.of(self._config).environment(),
+                preload=(_RANK_MODULE, *self._config.getini("ranks_preload")),
+            )
+        return self._started
+
+    def take_over(self, item: pytest.Item) -> None:
+        # The world runs during setup, because the ranks' setup may be what fails or skips.
+        vars(item).update(setup=partial(self._run_on_ranks, item), teardown=lambda: None)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if not any(item.get_closest_marker(MARKER) for item in session.items):
+            self.pytest_unconfigure()
+
+    def pytest_unconfigure(self) -> None:
+        if self._started:
+            self._started.close()
+            self._started = None
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
+        report: pytest.TestReport = (yield).get_result()
+        if not (verdict := item.stash.get(_VERDICT, None)):
+            return
+        verdict.apply_to(report)
+        if report.when == "setup" and report.passed:
+            item.stash[_SECONDS], report.duration = report.duration, 0.0
+        elif report.when == "call":
+            report.duration = item.stash[_SECONDS]
+        elif report.when == "teardown":
+            del item.stash[_VERDICT]
+
+    def _run_on_ranks(self, item: pytest.Item) -> None:
+        try:
+            wish = wish_of(item)
+            limits = self._limits_for(wish)
+            setup = self._setup_for(wish)
+            accident = self._run(item, setup, limits)
+        except CannotRunHere as error:
+            accident = str(error)
+        except BadInput as error:
+            _fail(str(error))
+        vars(item).update(runtest=partial(_fail, accident) if accident else lambda: None)
+
+    def _setup_for(self, wish: Wish) -> Setup:
+        option = self._config.option
+        imports = tuple(self._config.getini("ranks_import"))
+        backend = (option.ranks_backend or os.environ.get("CCL_BACKEND") or AUTO).lower()
+        request = partial(Request, backend=backend, device=option.ranks_device, imports=imports)
+        if wish.backends:
+            chosen = self.warm_up().probe(request(ranks=1)).backend if backend == AUTO else backend
+            if chosen not in wish.backends:
+                if not imports:
+                    _refuse_misspelt(wish.backends)
+                reason = f"for {', '.join(wish.backends)} only, and the backend is {chosen}"
+                raise pytest.skip.Exception(reason, _use_item_location=True)
+        self.warm_up().machine(request())  # a Python that cannot even look is no reason to skip
+        try:
+            return self.warm_up().probe(request(ranks=wish.size or _ranks_of_job()))
+        except CannotRunHere as error:
+            if job := os.environ.get("CCL_JOB"):
+                raise CannotRunHere(f"{error}\nIn the job {job}, that is a failure.") from None
+            raise pytest.skip.Exception(str(error), _use_item_location=True) from None
+
+    def _limits_for(self, wish: Wish) -> Limits:
+        timeout, deadline = (
+            seconds(self._config.getini(name), name) for name in ("ranks_timeout", "ranks_deadline")
+        )
+        return Limits(
+            timeout=wish.timeout or timeout or DEFAULT_TIMEOUT,
+            deadline=wish.deadline or deadline or _DEFAULT_DEADLINE,
+        )
+
+    def _run(self, item: pytest.Item, setup: Setup, limits: Limits) -> str | None:
+        """Leave the ranks' verdict on the item. Returns the diagnosis of a hang or crash."""
+        folders: pytest.TempPathFactory = self._config._tmp_path_factory  # type: ignore[attr-defined]
+        name = re.sub(r"\W", "_", item.name)[:30]
+        scratch = folders.mktemp(f"{name}-ranks")
+        entry = Entry(
+            f"{_RANK_MODULE}:main",
+            {
+                "search_path": [str(folder) for folder in sys.path],
+                "file": str(item.path),
+                "names": names_in_file(item),
+                "tmp_path": str(folders.mktemp(name)),
+                "scratch": str(scratch),
+            },
+        )
+        verdict = Verdict(setup.ranks)
+        outcome = self.warm_up().run(
+            entry,
+            setup,
+            limits,
+            logs=scratch / "logs",
+            on_event=partial(self._hear, item, verdict),
+        )
+        if outcome.diagnosis and outcome.diagnosis.kind == "interrupted":
+            raise KeyboardInterrupt
+        verdict.conclude(outcome.diagnosis)
+        _replay_output(outcome)
+        item.stash[_VERDICT] = verdict
+        if accident := verdict.unexplained:
+            return f"{accident}\n  logs and stacks: {_keep_in_job(outcome.logs, name)}"
+        return None
+
+    def _hear(self, item: pytest.Item, verdict: Verdict, rank: int, event: dict[str, Any]) -> None:
+        hooks = self._config.hook
+        if "report" in event:
+            report = hooks.pytest_report_from_serializable(
+                config=self._config, data=event["report"]
+            )
+            verdict.add(RankReport(rank=rank, report=report, raised=event["raised"]))
+            return
+        text, category_name, file, line = event["warning"]
+        category = getattr(builtins, category_name)
+        warning = warnings.WarningMessage(category(text), category, file, line)
+        hooks.pytest_warning_recorded.call_historic(
+            kwargs={
+                "warning_message": warning,
+                "when": "runtest",
+                "nodeid": item.nodeid,
+                "location": None,
+            }
+        )
+
+
+def _fail(message: str) -> NoReturn:
+    raise pytest.fail.Exception(message, pytrace=False) from None
+
+
+def _refuse_misspelt(backends: tuple[str, ...]) -> None:
+    """A misspelt backend would skip its test everywhere, for ever."""
+    for name in backends:
+        if name not in BACKENDS and (guess := did_you_mean(name, BACKENDS)):
+            raise BadInput(f"mark.{MARKER} names an unknown backend '{name}'.{guess}")
+
+
+def _ranks_of_job() -> int | None:
+    ranks = os.environ.get("CCL_RANKS", "")
+    return int(ranks) if ranks.isdecimal() else None
+
+
+def _replay_output(outcome: Outcome) -> None:
+    for stream, text_of in ((sys.stdout, outcome.stdout), (sys.stderr, outcome.stderr)):
+        for rank in range(outcome.setup.ranks):
+            stream.writelines(f"[rank {rank}] {line}\n" for line in text_of(rank).splitlines())
+
+
+def _keep_in_job(logs: Path, name: str) -> Path:
+    """A job uploads what is in CCL_OUTPUT."""
+    output = os.environ.get("CCL_OUTPUT")
+    if not output or not Path(output).is_dir():
+        return logs
+    kept = tempfile.mkdtemp(prefix=f"{name}-", dir=output)
+    return Path(shutil.copytree(logs, kept, dirs_exist_ok=True))  # with the mode of `logs`

@@ -1,0 +1,109 @@
+"""Many ranks' reports of one test, merged into the one that pytest shows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import pytest
+
+from cclmatrix.ranks.diagnosis.wording import Names
+from cclmatrix.ranks.outcome import Diagnosis
+
+_AFTERMATH = ("exit", "hang", "mismatch")  # what a rank causes by leaving a test early
+
+
+def names_in_file(item: pytest.Item) -> list[str]:
+    """What identifies a test in any process. Plugins rewrite node ids."""
+    chain = item.listchain()
+    file = max(index for index, node in enumerate(chain) if isinstance(node, pytest.File))
+    return [node.name for node in chain[file + 1 :]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankReport:
+    rank: int
+    report: pytest.TestReport
+    raised: bool  # false for a pass, a strict XPASS included
+
+    @property
+    def gravity(self) -> int:
+        if not self.raised:
+            return 0
+        return 3 if self.report.failed else 2 if hasattr(self.report, "wasxfail") else 1
+
+    @property
+    def message(self) -> str:
+        crash = getattr(self.report.longrepr, "reprcrash", None)
+        return str(crash.message if crash else self.report.longrepr)
+
+
+class Verdict:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._reports: list[RankReport] = []  # as they came, so a cause is before its effects
+        self._accident: str | None = None
+
+    def add(self, report: RankReport) -> None:
+        # A rank's subtests report before it does. Only their failures outlive its own report.
+        self._reports = [
+            earlier
+            for earlier in self._reports
+            if earlier.report.failed
+            or (earlier.rank, earlier.report.when) != (report.rank, report.report.when)
+        ] + [report]
+
+    def conclude(self, diagnosis: Diagnosis | None) -> None:
+        """Keep the diagnosis, unless all that it says is that a rank left after it was heard."""
+        left_early = {each.rank for each in self._reports if each.raised}
+        finished = {each.rank for each in self._reports if each.report.when == "teardown"}
+        if not diagnosis:
+            if vanished := set(range(self._size)) - finished:
+                self._accident = f"{Names(())(vanished)} exited with status 0 during the test"
+        elif diagnosis.kind not in _AFTERMATH or left_early.isdisjoint(diagnosis.culprits):
+            self._accident = "\n".join(filter(None, [diagnosis.text, diagnosis.traceback]))
+
+    @property
+    def unexplained(self) -> str | None:
+        """How the world ended, when no rank has a failure of its own to show."""
+        failed = any(each.raised and each.report.failed for each in self._reports)
+        return None if failed else self._accident
+
+    def apply_to(self, report: pytest.TestReport) -> None:
+        """Give the pytest process's report of a phase the outcome that the ranks had in it."""
+        heard = [each for each in self._reports if each.report.when == report.when]
+        if not heard or self.unexplained:
+            return
+        gravest = max(heard, key=lambda each: each.gravity)
+        alike = [each for each in heard if each.message == gravest.message]
+        shown = min(alike, key=lambda each: each.rank)
+        report.outcome, report.longrepr = shown.report.outcome, shown.report.longrepr
+        vars(report).pop("wasxfail", None)
+        if hasattr(shown.report, "wasxfail"):
+            report.wasxfail = shown.report.wasxfail
+        if isinstance(report.longrepr, list):
+            report.longrepr = tuple(report.longrepr)  # a skip's place and reason, through JSON
+        report.user_properties += shown.report.user_properties
+        report.sections += shown.report.sections
+        if shown.raised and shown.report.failed:
+            self._name_the_ranks(report, alike, heard)
+
+    def _name_the_ranks(
+        self,
+        report: pytest.TestReport,
+        alike: list[RankReport],
+        heard: list[RankReport],
+    ) -> None:
+        ranks = Names(())({each.rank for each in alike})
+        notes = [f"{ranks} of {self._size} failed as above"]
+        notes += [
+            f"rank {each.rank} also failed: {each.message.splitlines()[0]}"
+            for each in sorted(heard, key=lambda each: each.rank)
+            if each.raised and each.report.failed and each not in alike
+        ]
+        if self._accident:
+            notes.append(self._accident)
+        if crash := getattr(report.longrepr, "reprcrash", None):
+            crash.message = f"{ranks}: {crash.message}"
+            report.longrepr.addsection("ranks", "\n".join(notes))  # type: ignore[union-attr]
+        else:
+            report.longrepr = "\n".join([str(report.longrepr), *notes])
