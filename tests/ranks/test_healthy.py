@@ -30,7 +30,7 @@ LEGAL = {
         dist.broadcast_object_list(["a" * 999 if rank == 0 else None])
         dist.scatter_object_list([None], ["", "a", "b" * 99, 4] if rank == 0 else None)
         if rank == 0: dist.send_object_list([{1: 2}], 1)
-        if rank == 1: dist.recv_object_list([None])
+        if rank == 1: dist.recv_object_list([None], 0)
     """,
     "messages": """
         if rank == 0:

@@ -104,7 +104,7 @@ def _usual_device(backend: str, machine: Machine) -> str:
 def _check_build(backend: Backend, machine: Machine) -> None:
     if backend.vendor and backend.vendor.name != machine.vendor:
         raise CannotRunHere(
-            f"{backend.title} needs a {backend.vendor.toolkit_title} build of torch, "
+            f"{backend.title} needs torch built for {backend.vendor.toolkit_title}, "
             f"but {machine.build}"
         )
     if backend.torch_name not in machine.backends:

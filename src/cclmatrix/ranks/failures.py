@@ -10,7 +10,7 @@ _PEER_ERROR = re.compile(
     r"|gloo/transport/\w+/\w+\.(cc|h):\d+\] (Read|Write|writev)"
     r"|failed to pass monitoredBarrier|monitoredBarrier, but received errors"
     r"|remote process exited|ncclRemoteError|communicator was aborted"
-    r"|collective operation timeout|Failed to recv, got 0 bytes"
+    r"|Operation timed out!|collective operation timeout|Failed to recv, got 0 bytes"
 )
 _PEER_ERROR_TYPES = ("DistNetworkError", "DistStoreError")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 import socket
 from datetime import timedelta
+from functools import partial
 
 from cclmatrix.ranks.link import Outbox
 
@@ -24,13 +25,18 @@ def serve(outbox: Outbox, address: str) -> None:
 
     listener = listen(address)  # bound once and kept: two runs cannot get the same port
     port = listener.getsockname()[1]
-    _store = TCPStore(
+    start = partial(
+        TCPStore,
         address or "localhost",
         port,
         is_master=True,
         wait_for_workers=False,
         master_listen_fd=listener.detach(),
     )
+    try:
+        _store = start()
+    except NotImplementedError:  # in torch 2.6 only the older server takes a socket
+        _store = start(use_libuv=False)
     outbox.send({"port": port})
     while True:
         signal.pause()

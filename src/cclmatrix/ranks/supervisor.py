@@ -141,6 +141,7 @@ class Supervisor:
             self._step_until(self._has_an_origin, began + _ORIGIN_SECONDS - time.monotonic())
         patience = min(self._limits.timeout, _LATE_RANK_SECONDS)
         self._step_until(self._votes_are_in, began + patience - time.monotonic())
+        self._step_until(self._origins_have_exited, _OWN_EXIT_SECONDS)
         return self._judge()
 
     def _has_aborted(self) -> bool:
@@ -171,7 +172,11 @@ class Supervisor:
             or blame.own_failures(world)
             or disagreement.first_dispute(world)
             or all(state.ended for state in world.ranks)
+            or blame.WaitGraph(world, world.failed(), self._names).leads_to_an_exit
         )
+
+    def _origins_have_exited(self) -> bool:
+        return self._must_end() or all(state.ended for state in blame.own_failures(self.world))
 
     def _votes_are_in(self) -> bool:
         turn = disagreement.first_dispute(self.world)
@@ -207,11 +212,6 @@ class Supervisor:
         return None
 
     def _explain(self, finding: Finding) -> Diagnosis:
-        raised = [state for state in self.world.ranks if state.raised]
-        self._step_until(
-            lambda: self._must_end() or all(state.ended for state in raised),
-            _OWN_EXIT_SECONDS if finding.kind == "exception" else 0,
-        )
         self._awaited_stacks = awaited = {state.rank for state in self._reachable_ranks()}
         until = time.monotonic() + _STACK_SECONDS
         self._command("stacks")

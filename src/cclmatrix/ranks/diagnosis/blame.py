@@ -63,6 +63,10 @@ class WaitGraph:
                 self._edges[rank] = self._blockers(world.ranks[rank])
                 queue += sorted(self._edges[rank] - self._edges.keys())
 
+    @property
+    def leads_to_an_exit(self) -> bool:
+        return any(self._is_out(self._world.ranks[rank]) for rank in self._edges)
+
     def blame(self, prefix: str) -> Finding:
         """`prefix` opens the summary of a hang."""
         states = [self._world.ranks[rank] for rank in sorted(self._edges)]

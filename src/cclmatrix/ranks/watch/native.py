@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from time import monotonic, sleep  # bound now: tests on a rank may replace them
 
 from cclmatrix.ranks import processes
 from cclmatrix.ranks.link import Outbox
@@ -34,7 +35,7 @@ class _Stillness:
         self._since = 0.0
 
     def seconds(self, value: object) -> float:
-        now = time.monotonic()
+        now = monotonic()
         if value is None or value != self._value:
             self._value, self._since = value, now
         return now - self._since
@@ -51,7 +52,7 @@ class NativeWatch:
         self._host, self._device = _Stillness(), _Stillness()
         self._examined_at: float | None = None  # this standstill
         self._cpu_seconds = time.process_time()
-        self._history_due = time.monotonic() + 2
+        self._history_due = monotonic() + 2
         self._reported_up_to: dict[str, int] = {}  # by channel
         self._running = True
 
@@ -70,7 +71,7 @@ class NativeWatch:
 
     def _watch(self) -> None:
         while True:
-            time.sleep(_TICK_SECONDS)
+            sleep(_TICK_SECONDS)
             self._ring.beat()
             # The main thread makes and destroys groups meanwhile; the next tick sees them whole.
             with self._recorder.lock, suppress(Exception):
@@ -82,7 +83,7 @@ class NativeWatch:
         lanes = [lane for _, lane in self._lanes()]
         on_host = self._host.seconds(self._blocked_at(lanes) if lanes else None)
         on_device = self._device.seconds(flight.device_backlog(lanes))
-        still, now = max(on_host, on_device), time.monotonic()
+        still, now = max(on_host, on_device), monotonic()
         is_asked, self._surveys = self._surveys != self._ring.surveys, self._ring.surveys
         if self._examined_at is not None and now - still > self._examined_at:
             self._examined_at = None
@@ -97,7 +98,7 @@ class NativeWatch:
                 self._outbox.send({"type": "surveyed"})
         elif now >= self._history_due:
             self._report_native_calls()
-            self._history_due = now + max(2, (time.monotonic() - now) / _HISTORY_SHARE)
+            self._history_due = now + max(2, (monotonic() - now) / _HISTORY_SHARE)
 
     def _lanes(self) -> list[tuple[Group, BackendLane]]:
         groups = self._recorder.groups.all() if self._recorder.active else []

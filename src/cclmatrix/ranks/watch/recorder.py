@@ -14,8 +14,8 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import FrameType, ModuleType
+from contextlib import contextmanager, suppress
+from types import FrameType
 from typing import Any
 
 from cclmatrix.ranks.failures import is_peer_error
@@ -46,7 +46,8 @@ class Recorder:
         # Asynchronous calls that nobody waits for yet: their channel, and their word.
         self.unwaited: weakref.WeakKeyDictionary[Any, tuple[str, int]] = weakref.WeakKeyDictionary()
         self.before_destroy: Callable[[], None] = lambda: None
-        self._installed = False
+        self._installed = self._started = False
+        self._c10d: Any = None
         self._known: dict[Key, tuple[Lane, int, object] | None] = {}
         self._numbers = itertools.count(1)
         self._worlds = itertools.count(1)
@@ -63,8 +64,9 @@ class Recorder:
     def start(self, outbox: Outbox, ring: journal.Journal, rank: int, size: int) -> None:
         self._outbox, self._write, self.rank, self.size = outbox, ring.write, rank, size
         self._store_port = os.environ["MASTER_PORT"]
+        self._started = True
         self.install()
-        after_import("torch.distributed.distributed_c10d", self._attach)
+        self._activate_when_ready()
 
     def label(self, text: str | None) -> None:
         self._write(self._announce({"type": "label", "text": text}) | journal.LABELLED)
@@ -92,9 +94,11 @@ class Recorder:
         self._outbox.send({**message, "number": number})
         return number << journal.STEP_BITS
 
-    def _attach(self, c10d: ModuleType) -> None:
-        self.groups = Groups(c10d, self.rank, self.size)
-        self.active = True
+    def _activate_when_ready(self) -> None:
+        """A forked rank has torch before it starts; a spawned one starts before it has torch."""
+        if self._started and self._c10d:
+            self.groups = Groups(self._c10d, self.rank, self.size)
+            self.active = True
 
     def _wrap_module(self, c10d: Any) -> None:
         self._c10d = c10d
@@ -111,6 +115,7 @@ class Recorder:
             if hasattr(c10d, name):
                 setattr(c10d, name, self._surround(getattr(c10d, name), context))
         c10d.batch_isend_irecv = self._watch_batch(c10d.batch_isend_irecv)
+        self._activate_when_ready()
 
     def _watch(self, name: str, read: Reader, original: Function) -> Function:
         known_calls = self._known
@@ -291,7 +296,8 @@ def _step_after(error: BaseException) -> int:
 
 def _hide_from_compiler(dynamo: Any) -> None:
     """torch.compile passes over torch.distributed's frames, and should pass over ours."""
-    dynamo.trace_rules.add(__name__.partition(".watch")[0])
+    with suppress(AttributeError):
+        dynamo.trace_rules.add(__package__)
 
 
 RECORDER = Recorder()
