@@ -78,7 +78,7 @@ def _fix_file(
         listed = ", ".join(f"{scope}: {level}" for scope, level in block.items())
         report(f"{name}: job '{job}' now has {{{listed}}}")
         if workflow.jobs[job.lower()].block is None:
-            report("  It had the repository's default. If it used that to write, add those scopes.")
+            report("  It had the default token. If it wrote with that, add those scopes too.")
 
 
 def _with_its_callers(name: str, workflows: dict[str, Workflow]) -> list[str]:

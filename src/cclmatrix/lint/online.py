@@ -24,7 +24,7 @@ class RemoteFiles:
         self._folder = Path(home, "cclmatrix", "callees")
 
     def fetch(self, address: Address) -> Path | None:
-        """An empty entry records that there is no such file, as for one of action.yml's two names."""
+        """An empty entry records that there is no such file."""
         key = hashlib.sha256(f"{self._github.host.url} {address}".encode()).hexdigest()
         entry = self._folder / key
         if not self._is_fresh(entry, address):

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from cclmatrix import yamlfile
 from cclmatrix.errors import Place
-from cclmatrix.lint.finding import Finding, Rule, Severity
+from cclmatrix.lint.finding import Finding, Rule
 from cclmatrix.lint.subject import Subject
 from cclmatrix.permissions.events import CALLED
-from cclmatrix.permissions.model import Job, items, scalars, text
-from cclmatrix.permissions.needs import Force, Need
-from cclmatrix.permissions.scopes import ID_TOKEN, SCOPES, covers
+from cclmatrix.permissions.model import Job, items, text
+from cclmatrix.permissions.needs import UNSEEN, Force, Need, Needs
+from cclmatrix.permissions.scopes import DEFAULT_TOKENS, ID_TOKEN, SCOPES, covers
 
-_REGISTRY = re.compile(r"ghcr\.io|pkg\.github\.com")
+_USES_THE_TOKEN = re.compile(r"ghcr\.io|pkg\.github\.com|github[._]token", re.IGNORECASE)
 # `read-all` has these too, but other linters and Enterprise Server refuse them by name.
 _TOO_NEW_TO_SPELL_OUT = ("code-quality", "drives", "vulnerability-alerts")
 
@@ -24,77 +25,96 @@ _TOO_NEW_TO_SPELL_OUT = ("code-quality", "drives", "vulnerability-alerts")
 class Shortfall:
     need: Need
     job: Job  # whose grant falls short: the linted job, or one in a workflow that it calls
-    only_by_hand: bool  # a reusable workflow, whose callers may grant it, was dispatched
-    mended: Mapping[str, str]  # the job's block with all that it lacks
+    excuse: str = ""  # why the workflow may work all the same
+    mended: Mapping[str, str] = field(default_factory=dict)  # the job's block, with what it lacks
 
-    def finding(
-        self, rule: Rule, consequence: str = "", severity: Severity | None = None
-    ) -> Finding:
+    def finding(self, rule: Rule, consequence: str = "") -> Finding:
         need, job = self.need, self.job
         own = (link.place for link in need.chain if link.place.path == job.place.path)
-        if self.only_by_hand:
-            severity, consequence = "warning", "A caller may grant it, but a dispatch fails."
         lines = [f"  {scope}: {level}" for scope, level in self.mended.items()]
         finding = rule.finding(
             next(own, job.place),
             f"job '{job.name}' needs `{need.scope}: {need.level}`, but "
-            f"{_why_not(job, need.scope)}. {consequence}".rstrip(),
+            f"{_why_not(job, need.scope)}. {self.excuse or consequence}".rstrip(),
             job=job.name,
             chain=need.chain,
             fix="\n".join(["permissions:", *lines]),
-            severity=severity,
         )
-        fixable = need.force is Force.REQUIRED and not self.only_by_hand
-        return replace(finding, grants=self.mended) if fixable else finding
+        return (
+            replace(finding, severity="warning")
+            if self.excuse
+            else replace(finding, grants=self.mended)
+        )
 
 
-def shortfalls(subject: Subject) -> Iterator[Shortfall]:
+@lru_cache(maxsize=1)  # several rules ask in turn
+def shortfalls(subject: Subject) -> list[Shortfall]:
     """One for each job and scope, with the gravest of its causes."""
-    lacking: dict[Job, dict[str, tuple[Need, bool]]] = {}
-    reusable = CALLED in subject.workflow.events
+    by_job: dict[Job, dict[str, Shortfall]] = {}
+    for shortfall in sorted(_every_shortfall(subject), key=_gravity, reverse=True):
+        by_job.setdefault(shortfall.job, {}).setdefault(shortfall.need.scope, shortfall)
+    found: list[Shortfall] = []
+    for job, lacking in by_job.items():
+        sure = {scope: each.need.level for scope, each in lacking.items() if not each.excuse}
+        mended = _grants_to_keep(job, subject) | dict(sorted(sure.items()))
+        found += (
+            replace(each, mended=mended | {s: each.need.level}) for s, each in lacking.items()
+        )
+    return found
+
+
+def _every_shortfall(subject: Subject) -> Iterator[Shortfall]:
+    default = subject.settings.default_token
     for occasion, jobs in subject.needs.items():
         for outermost, needs in jobs.items():
             for need in needs.found:
                 job = need.decided_by or outermost
-                if not _is_lacking(need, job, occasion.event):
+                if need.force is Force.POSSIBLE or need.scope not in SCOPES:
                     continue
-                by_hand = reusable and not job.block and occasion.event == "workflow_dispatch"
-                found = lacking.setdefault(job, {})
-                rivals = [found[need.scope]] if need.scope in found else []
-                found[need.scope] = max([*rivals, (need, by_hand)], key=_gravity)
-    for job, found in lacking.items():
-        seen_whole = job in subject.needs_in_any_run and subject.needs_in_any_run[job].complete
-        kept = _grants_to_keep(job, seen_whole)
-        required = {s: need.level for s, (need, _) in found.items() if need.force is Force.REQUIRED}
-        for need, by_hand in found.values():
-            mended = kept | required | {need.scope: need.level}
-            yield Shortfall(need=need, job=job, only_by_hand=by_hand, mended=mended)
+                if job.block and job.block.grants(need.scope, need.level):
+                    continue
+                if not job.block and _default_will_do(need, occasion.event, default):
+                    continue
+                excuse = ""
+                if need.force is Force.TOLERATED:
+                    excuse = "`continue-on-error` hides the failure."
+                elif job.block is None:
+                    excuse = _excuse_for_no_block(needs, occasion.event, subject)
+                yield Shortfall(need=need, job=job, excuse=excuse)
 
 
-def _is_lacking(need: Need, job: Job, event: str) -> bool:
-    if need.force is Force.POSSIBLE or need.scope not in SCOPES:
-        return False
-    if job.block:
-        return not job.block.grants(need.scope, need.level)
-    # The default is the repository's setting, which we cannot see; but none has an OIDC token.
-    return need.scope == ID_TOKEN and event != CALLED
+def _default_will_do(need: Need, event: str, default: str | None) -> bool:
+    if event == CALLED:
+        return True  # the caller's grant holds
+    if need.scope == ID_TOKEN:
+        # No default has the token, but the read-write one lets a callee of the same owner ask.
+        return need.declared and default == "write"
+    return default is None or covers(DEFAULT_TOKENS[default].get(need.scope, "none"), need.level)
 
 
-def _gravity(found: tuple[Need, bool]) -> tuple[object, ...]:
-    need, by_hand = found
-    return (not by_hand, need.force, covers(need.level, "write"), need.declared)
+def _excuse_for_no_block(needs: Needs, event: str, subject: Subject) -> str:
+    if event == "workflow_dispatch" and CALLED in subject.workflow.events:
+        return "A caller may grant it, but a dispatch fails."
+    if subject.settings.default_token is None and any(n.default_may_do for n in needs.found):
+        return "This works only while the repository's default token is read-write."
+    return ""
 
 
-def _grants_to_keep(job: Job, seen_whole: bool) -> dict[str, str]:
-    if job.block is None:
-        # The restricted default.
-        pulls = not seen_whole or any(_REGISTRY.search(s.text) for s in scalars(job.node))
-        return {"contents": "read", "packages": "read"} if pulls else {"contents": "read"}
-    node = job.block.node
-    if isinstance(node, yamlfile.Mapping):
-        named = {scope: text(level) for scope, level in node.values.items()}
+def _gravity(shortfall: Shortfall) -> tuple[bool, ...]:
+    return (not shortfall.excuse, shortfall.need.level == "write", shortfall.need.declared)
+
+
+def _grants_to_keep(job: Job, subject: Subject) -> dict[str, str]:
+    if job.block and isinstance(job.block.node, yamlfile.Mapping):
+        named = {scope: text(level) for scope, level in job.block.node.values.items()}
         return {scope: level for scope, level in named.items() if level.isalpha()}
-    return {s: level for s, level in job.block.levels.items() if s not in _TOO_NEW_TO_SPELL_OUT}
+    had = (
+        job.block.levels if job.block else DEFAULT_TOKENS[subject.settings.default_token or "read"]
+    )
+    needs = subject.needs_in_any_run.get(job, UNSEEN)
+    if not job.block and needs.complete and not _USES_THE_TOKEN.search(subject.words[job]):
+        had = {"contents": "read"}  # every step is known, and has no use for the rest
+    return {scope: level for scope, level in had.items() if scope not in _TOO_NEW_TO_SPELL_OUT}
 
 
 def _why_not(job: Job, scope: str) -> str:
@@ -109,7 +129,7 @@ def _why_not(job: Job, scope: str) -> str:
             f"which drops the grant on line {outer.place_of(scope).line}"
         )
     if block is None:
-        return "it is never granted: there is no `permissions` block, and no default has it"
+        return "it is never granted: there is no `permissions` block, and the default lacks it"
     owner = "its" if own else "the workflow's"
     if written := text(block.node, scope):
         return f"{owner} `permissions` gives `{written}` (line {block.place_of(scope).line})"

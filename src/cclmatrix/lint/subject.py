@@ -18,7 +18,7 @@ from cclmatrix.permissions.settings import Settings
 from cclmatrix.permissions.walk import Walker
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Subject:
     workflow: Workflow
     settings: Settings

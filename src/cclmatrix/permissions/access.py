@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cclmatrix.permissions.callees import Callees
+from cclmatrix.permissions.events import from_a_fork
 from cclmatrix.permissions.model import read_job
 from cclmatrix.permissions.needs import Force
-from cclmatrix.permissions.scopes import covers
+from cclmatrix.permissions.scopes import ID_TOKEN, covers
 from cclmatrix.permissions.settings import read_settings
 from cclmatrix.permissions.walk import Walker
 from cclmatrix.yamlfile import Mapping
@@ -18,21 +19,24 @@ from cclmatrix.yamlfile import Mapping
 class JobAccess:
     permissions: dict[str, str]  # each scope with its level
     reasons: dict[str, str]  # each scope with what needs it
-    obtains_token: bool  # it fails without an OIDC token, which a fork's pull request never gets
+    obtains_token: bool  # for a fork's pull request it would ask for an OIDC token, and fail
 
 
 class Deriver:
     def __init__(self, root: Path) -> None:
         self._walker = Walker(read_settings(root).table, Callees(root))
+        self._fork = from_a_fork("pull_request")
 
-    def access(self, job: Mapping) -> JobAccess:
+    def access(self, node: Mapping) -> JobAccess:
         """For one job of a workflow. What it may need is granted too."""
-        found = self._walker.job_needs(read_job("", job.place, job, None)).found
+        job = read_job("", node.place, node, None)
+        found = self._walker.job_needs(job, {}).found
         permissions: dict[str, str] = {}
         reasons = {}
         for need in sorted(found, key=lambda need: need.scope):
             if not covers(permissions.get(need.scope, "none"), need.level):
                 permissions[need.scope] = need.level
                 reasons[need.scope] = need.chain[-1].text.rpartition("/.github/workflows/")[2]
-        obtains = any(need.obtains_token and need.force is Force.REQUIRED for need in found)
+        for_a_fork = self._walker.job_needs(job, self._fork).found if ID_TOKEN in reasons else ()
+        obtains = any(need.obtains_token and need.force is Force.REQUIRED for need in for_a_fork)
         return JobAccess(permissions=permissions, reasons=reasons, obtains_token=obtains)

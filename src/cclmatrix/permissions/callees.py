@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 from cclmatrix.errors import BadFile
@@ -34,6 +35,7 @@ class Address:
 Fetch = Callable[[Address], Path | None]
 
 
+@lru_cache(maxsize=1024)
 def address_of(uses: str, home: Address) -> Address | None:
     """`home` is the root of the repository that `./` means."""
     if uses.startswith(("./", "$/")):

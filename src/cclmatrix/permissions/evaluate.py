@@ -84,10 +84,10 @@ def _evaluate(tree: Tree, context: Context) -> Value:
 
 
 def _look_up(tree: Lookup, context: Context) -> Value:
-    if isinstance(tree.base, str):
-        value = context.get(tree.base, Unknown(Doubt.STATE, tree.base))
-    else:
+    if not isinstance(tree.base, str):
         value = _evaluate(tree.base, context)
+    else:
+        value = context[tree.base] if tree.base in context else Unknown(Doubt.STATE, tree.base)
     filtered = False
     for key in tree.keys:
         if key is None:

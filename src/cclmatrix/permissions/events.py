@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
 
 from cclmatrix.permissions.evaluate import Context, holds, value_of
 from cclmatrix.permissions.model import Job, Workflow, child, entries, scalars, text, texts
@@ -45,14 +44,19 @@ class Occasion:
 
 def occasions(workflow: Workflow) -> Iterator[Occasion]:
     for event, settings in workflow.events.items():
-        github = HIDDEN if event == CALLED else _github(event, settings, None)
+        github = Unknown(Doubt.RUN, "github") if event == CALLED else _github(event, settings, None)
         context = {"github": github, "inputs": _inputs(event, settings)}
         yield Occasion(event=event, context=context)
         if event in (*PULL_REQUEST_EVENTS, "pull_request_target"):
-            context = {**context, "github": _github(event, settings, _fork_pull_request())}
-            if event in PULL_REQUEST_EVENTS:
-                context["secrets"] = Withheld()
+            context = {**context, **from_a_fork(event, settings)}
             yield Occasion(event=event, fork=True, context=context)
+
+
+def from_a_fork(event: str, settings: Node | None = None) -> Context:
+    github = _github(event, settings, _fork_pull_request())
+    if event in PULL_REQUEST_EVENTS:
+        return {"github": github, "secrets": Withheld()}
+    return {"github": github}
 
 
 def _pushed_refs(settings: Node | None) -> list[str]:
@@ -72,7 +76,8 @@ def reached_jobs(workflow: Workflow, context: Context) -> dict[Job, tuple[Value,
     """For each job that is not surely skipped: whether it runs, and its context."""
     reached: dict[Job, tuple[Value, Context]] = {}
     results: dict[str, Value] = {}
-    for job in _in_order_of_need(workflow):
+    awaited = {name for job in workflow.jobs.values() for name in job.needs}
+    for job in workflow.in_order_of_need:
         needs = {name: results.get(name, HIDDEN) for name in job.needs}
         own: dict[str, Value] = {**context, "needs": needs}
         condition = text(job.node, "if")
@@ -88,17 +93,10 @@ def reached_jobs(workflow: Workflow, context: Context) -> dict[Job, tuple[Value,
         if not _STATUS_FUNCTION.search(condition):
             runs = one_of([runs, *(found[0] for found in upstream if found)], Doubt.NONE)
         reached[job] = (runs, own)
-        results[job.name.lower()] = Partial(Unknown(Doubt.RUN), {"outputs": _outputs(job, own)})
+        if job.name.lower() in awaited:
+            outputs = {"outputs": _outputs(job, own)}
+            results[job.name.lower()] = Partial(Unknown(Doubt.RUN), outputs)
     return reached
-
-
-def _in_order_of_need(workflow: Workflow) -> list[Job]:
-    graph = {name: job.needs for name, job in workflow.jobs.items()}
-    try:
-        names = list(TopologicalSorter(graph).static_order())
-    except CycleError:
-        return []  # GitHub runs nothing of such a file
-    return [workflow.jobs[name] for name in names if name in workflow.jobs]
 
 
 def _outputs(job: Job, context: Context) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cclmatrix.errors import Place
 from cclmatrix.permissions.evaluate import Context, value_of
@@ -16,6 +16,7 @@ from cclmatrix.permissions.values import (
     Value,
     Withheld,
     as_text,
+    doubt_of,
     for_each_option,
 )
 from cclmatrix.yamlfile import Mapping, Node
@@ -50,7 +51,9 @@ class Call:
 
 def read_call(node: Mapping, context: Context) -> Call:
     inputs = {
-        name.lower(): for_each_option(_handed_over, value_of(value, context))
+        name.lower(): text(value)  # a script is long, and no condition turns on its expressions
+        if name == "script" and "\n" in text(value)
+        else for_each_option(_handed_over, value_of(value, context))
         for name, value in entries(node, "with").items()
     }
     uses = text(node, "uses").strip()
@@ -75,14 +78,18 @@ def workflow_inputs(call: Node | None, given: dict[str, Value], context: Context
     return defaults | given
 
 
-def as_the_table_sees(values: Value) -> dict[str, Value]:
+def as_the_table_sees(values: Value) -> Value:
     """Text, in which a value that someone took care to pass counts as not empty."""
 
     def filled(value: Value) -> Value:
         if isinstance(value, Withheld):
             return Unknown(Doubt.HIDDEN, truth=True)
-        return replace(value, truth=True) if isinstance(value, Unknown) else value
+        if isinstance(value, Unknown) and value.doubt is not Doubt.ANY:
+            return Unknown(value.doubt, value.name, value.prefix, truth=True)
+        return value
 
+    if doubt_of(values.rest if isinstance(values, Partial) else values) is Doubt.ANY:
+        return Unknown(Doubt.ANY)
     known = values if isinstance(values, dict) else {}
     return {name: for_each_option(filled, as_text(value)) for name, value in known.items()}
 
@@ -95,11 +102,16 @@ def with_env(owner: Node, context: Context) -> Context:
     }
     if not added:
         return context
-    outer = context.get("env")
-    known = {**outer, **added} if isinstance(outer, dict) else added
-    return {**context, "env": Partial(Unknown(Doubt.STATE, "env"), known)}
+    outer = context.get("env", Unknown(Doubt.STATE, "env"))
+    assert isinstance(outer, Partial | Unknown)
+    env = (
+        Partial(outer.rest, outer | added) if isinstance(outer, Partial) else Partial(outer, added)
+    )
+    return {**context, "env": env}
 
 
 def _handed_over(value: Value) -> Value:
     # A condition is written to hold for some runs, but a callee's is not written for this caller.
-    return replace(value, doubt=Doubt.HIDDEN) if isinstance(value, Unknown) else value
+    if isinstance(value, Unknown) and value.doubt < Doubt.HIDDEN:
+        return Unknown(Doubt.HIDDEN, value.name, value.prefix, value.truth)
+    return value

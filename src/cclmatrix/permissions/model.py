@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 
 from cclmatrix.errors import Place
 from cclmatrix.permissions.scopes import Block, read_block
@@ -45,11 +47,20 @@ class Workflow:
     block: Block | None
     jobs: dict[str, Job]  # by name in lower case
 
+    @cached_property
+    def in_order_of_need(self) -> list[Job]:
+        graph = {name: job.needs for name, job in self.jobs.items()}
+        try:
+            names = list(TopologicalSorter(graph).static_order())
+        except CycleError:
+            return []  # GitHub runs nothing of such a file
+        return [self.jobs[name] for name in names if name in self.jobs]
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Action:
     node: Mapping
-    steps: tuple[Step, ...] | None  # None: it is a program, whose inside we cannot see
+    steps: tuple[Step, ...]  # none if it is a program, whose inside we cannot see
 
 
 def read_workflow(root: Mapping) -> Workflow:
@@ -82,9 +93,7 @@ def read_job(name: str, place: Place, node: Mapping, workflow_block: Block | Non
 
 
 def read_action(root: Mapping) -> Action:
-    composite = text(root, "runs", "using") == "composite"
-    steps = tuple(_read_steps(child(root, "runs", "steps"))) if composite else None
-    return Action(node=root, steps=steps)
+    return Action(node=root, steps=tuple(_read_steps(child(root, "runs", "steps"))))
 
 
 def child(node: Node | None, *keys: str) -> Node | None:
@@ -96,6 +105,10 @@ def child(node: Node | None, *keys: str) -> Node | None:
 def text(node: Node | None, *keys: str) -> str:
     node = child(node, *keys)
     return node.text if isinstance(node, Scalar) and not node.is_null else ""
+
+
+def is_empty(node: Node | None) -> bool:
+    return node is None or (isinstance(node, Scalar) and node.is_null)
 
 
 def entries(node: Node | None, *keys: str) -> dict[str, Node]:

@@ -54,6 +54,7 @@ class Need:
     chain: tuple[Link, ...]
     force: Force = Force.REQUIRED
     declared: bool = False  # a callee's block asks for it, and GitHub checks before any job starts
+    default_may_do: bool = False
     # The innermost job on the way that has a block. With none, the outermost job's default holds.
     decided_by: Job | None = None
     aws: RoleUse | None = None
@@ -71,12 +72,21 @@ class Needs:
     @staticmethod
     def union(parts: Iterable[Needs]) -> Needs:
         """Keeps one chain to each cause."""
+        parts = [part for part in parts if part is not NOTHING]
+        if len(parts) < 2:
+            return parts[0] if parts else NOTHING
         distinct: dict[object, Need] = {}
         complete = True
         for part in parts:
             complete &= part.complete
             for need in part.found:
-                cause = (need.scope, need.level, need.chain[-1], need.decided_by, repr(need.aws))
+                cause = (
+                    need.scope,
+                    need.level,
+                    need.chain[-1],
+                    need.decided_by,
+                    need.aws and repr(need.aws),
+                )
                 if cause not in distinct or need.force > distinct[cause].force:
                     distinct[cause] = need
         return Needs(tuple(distinct.values()), complete)

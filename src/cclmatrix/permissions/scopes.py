@@ -26,6 +26,11 @@ WHOLE_FORMS: Mapping[str, Mapping[str, str]] = {
     "read-all": {scope: "read" for scope, levels in SCOPES.items() if "read" in levels},
     "write-all": {scope: levels[-1] for scope, levels in SCOPES.items()},
 }
+# What a job with no block gets, by the repository's setting. Neither has an OIDC token.
+DEFAULT_TOKENS: Mapping[str, Mapping[str, str]] = {
+    "read": {"contents": "read", "packages": "read"},
+    "write": {s: level for s, level in WHOLE_FORMS["write-all"].items() if s != ID_TOKEN},
+}
 
 
 def covers(granted: str, needed: str) -> bool:
@@ -52,7 +57,7 @@ def read_block(owner: yamlfile.Mapping) -> Block | None:
     """The block of a workflow or a job, less the entries that GitHub would refuse."""
     node = owner.values.get("permissions")
     levels: Mapping[str, str] = {}
-    if node is None or (isinstance(node, yamlfile.Scalar) and node.is_null):
+    if node is None:
         return None
     if isinstance(node, yamlfile.Scalar):
         levels = WHOLE_FORMS.get(node.text, {})

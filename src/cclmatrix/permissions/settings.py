@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cclmatrix.errors import BadFile, Place, Problem
-from cclmatrix.permissions.model import items, text
+from cclmatrix.permissions.model import is_empty, items, text
 from cclmatrix.permissions.table import Table, built_in_table, known_keys, read_flag, read_table
 from cclmatrix.yamlfile import Mapping, Node, parse_yaml, read_text
 
 SETTINGS_FILES = (".github/cclmatrix-lint.yaml", ".github/cclmatrix-lint.yml")
+_KEYS = ("ignore", "needs", "private", "default-token")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,7 @@ class Settings:
     table: Table = field(default_factory=built_in_table)
     ignore: tuple[Ignore, ...] = ()
     private: bool = False  # reading this repository takes a grant
+    default_token: str | None = None  # the repository's setting, read or write, if it is known
 
 
 def read_settings(root: Path) -> Settings:
@@ -38,22 +40,22 @@ def read_settings(root: Path) -> Settings:
     problems: list[Problem] = []
     node = parse_yaml(source, names[0], problems)
     if not isinstance(node, Mapping):
-        raise BadFile([Problem(node.place, "expected the keys ignore, needs or private.")])
-    values = known_keys(node, ("ignore", "needs", "private"), problems)
+        raise BadFile([Problem(node.place, f"expected the keys {', '.join(_KEYS)}.")])
+    values = known_keys(node, _KEYS, problems)
+    default = values.get("default-token")
+    if default and text(default).lower() not in ("read", "write"):
+        problems.append(Problem(default.place, "expected read or write."))
     added = read_table(values["needs"], problems) if "needs" in values else {}
-    ignored = [item for item in items(values.get("ignore")) if text(item) or _is_map(item)]
+    ignored = [item for item in items(values.get("ignore")) if not is_empty(item)]
     settings = Settings(
         table=built_in_table() | added,
         ignore=tuple(_read_ignore(item, problems) for item in ignored),
         private=read_flag(values.get("private"), problems),
+        default_token=text(default).lower() or None,
     )
     if problems:
         raise BadFile(problems)
     return settings
-
-
-def _is_map(node: Node) -> bool:
-    return isinstance(node, Mapping)
 
 
 def _read_ignore(node: Node, problems: list[Problem]) -> Ignore:

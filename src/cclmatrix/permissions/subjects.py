@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from cclmatrix.permissions.evaluate import Context
 from cclmatrix.permissions.events import CALLED, at_ref, occasions, ref_matching, ref_patterns
 from cclmatrix.permissions.model import Workflow, scalars
-from cclmatrix.permissions.values import Partial, Unknown, Value, options_of, truth
+from cclmatrix.permissions.values import Partial, Unknown, Value, member, options_of, truth
 from cclmatrix.permissions.walk import Walker
 
 DEFAULT_AUDIENCE = "sts.amazonaws.com"
@@ -87,7 +87,7 @@ class Subjects:
     def _on_refs(
         self, workflow: Workflow, run: Context, pattern: str
     ) -> Iterator[tuple[str, _Use]]:
-        """The whole pattern for a job that runs on any of its refs, else those that `if` lets by."""
+        """The whole pattern for a job that runs on all of it, else the refs that `if` lets by."""
         whole = iam_pattern(pattern)
         left = self._uses(workflow, run, ref_matching(pattern))
         if not left:
@@ -104,7 +104,8 @@ class Subjects:
 
     def _uses(self, workflow: Workflow, run: Context, ref: Value) -> set[_Use]:
         github = run["github"]
-        assert isinstance(github, Partial) and isinstance(event := github["event"], Partial)
+        event = member(github, "event")
+        assert isinstance(github, Partial) and isinstance(event, Partial)
         repository = Partial(event.rest, {"default_branch": self._default_branch})
         known = {**at_ref(ref), "event": Partial(event.rest, {**event, "repository": repository})}
         context = {**run, "github": Partial(github.rest, {**github, **known})}

@@ -8,12 +8,12 @@ from functools import cache
 from pathlib import Path
 
 from cclmatrix.errors import BadFile, Problem, did_you_mean
-from cclmatrix.permissions.model import entries, items, text
+from cclmatrix.permissions.model import entries, is_empty, items, text
 from cclmatrix.permissions.scopes import SCOPES
 from cclmatrix.permissions.syntax import UNREADABLE, Lookup, parse_condition, subtrees
-from cclmatrix.yamlfile import Mapping, Node, Scalar, read_yaml
+from cclmatrix.yamlfile import Mapping, Node, read_yaml
 
-_KEYS = ("permissions", "when", "why", "declared", "optional", "aws-role")
+_KEYS = ("permissions", "when", "why", "declared", "default-may-do", "optional", "aws-role")
 _CONTEXTS = ("inputs", "env", "github")
 
 
@@ -23,6 +23,7 @@ class Clause:
     when: str = ""  # an expression
     why: str = ""  # follows the callee's name in a sentence
     declared: bool = False  # the callee asks for it in a block, whether it uses it or not
+    default_may_do: bool = False  # its callers are known to lean on a read-write default token
     optional: bool = False  # the callee carries on without it
     aws_role: str = ""  # an expression
 
@@ -45,13 +46,11 @@ def table_name(uses: str) -> str:
 
 
 def read_table(node: Node, problems: list[Problem]) -> Table:
-    if not isinstance(node, Mapping) and not (isinstance(node, Scalar) and node.is_null):
+    if not isinstance(node, Mapping) and not is_empty(node):
         problems.append(Problem(node.place, "expected names of actions, each with its needs."))
     return {
         table_name(name): tuple(
-            _read_clause(clause, problems)
-            for clause in items(clauses)
-            if not (isinstance(clause, Scalar) and clause.is_null)
+            _read_clause(clause, problems) for clause in items(clauses) if not is_empty(clause)
         )
         for name, clauses in entries(node).items()
     }
@@ -92,6 +91,7 @@ def _read_clause(node: Node, problems: list[Problem]) -> Clause:
         when=_read_expression(values.get("when"), problems),
         why=text(values.get("why")),
         declared=read_flag(values.get("declared"), problems),
+        default_may_do=read_flag(values.get("default-may-do"), problems),
         optional=read_flag(values.get("optional"), problems),
         aws_role=text(values.get("aws-role")),
     )

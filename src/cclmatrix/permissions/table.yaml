@@ -33,6 +33,9 @@ hashicorp/vault-action:
   permissions: {id-token: write}
   when: inputs.method == 'jwt' && !inputs.jwtPrivateKey
   why: signs in to Vault by OIDC
+octo-sts/action:
+  permissions: {id-token: write}
+  why: trades the job's identity for a GitHub token
 
 # Publishing
 
@@ -52,7 +55,22 @@ actions/attest-sbom: *attest
 actions/deploy-pages:
   permissions: {id-token: write, pages: write}
   why: deploys to GitHub Pages
-codecov/codecov-action: &codecov
+sigstore/gh-action-sigstore-python:
+  permissions: {id-token: write}
+  when: "!inputs.identity-token"
+  why: signs with the job's identity
+rust-lang/crates-io-auth-action:
+  permissions: {id-token: write}
+  why: signs in to crates.io as a trusted publisher
+rubygems/configure-rubygems-credentials:
+  permissions: {id-token: write}
+  when: "!inputs.api-token"
+  why: signs in to RubyGems by OIDC
+ossf/scorecard-action:
+  permissions: {id-token: write}
+  when: inputs.publish_results == 'true' && !startsWith(github.event_name, 'pull_request')
+  why: signs the results that it publishes
+codecov/codecov-action:
   permissions: {id-token: write}
   when: inputs.use_oidc == 'true' && !github.event.pull_request.head.repo.fork
   why: uploads to Codecov by OIDC
@@ -60,8 +78,7 @@ codecov/codecov-action: &codecov
 # PyTorch's infrastructure
 
 pytorch/test-infra/.github/workflows/linux_job_v2.yml:
-  - &checks-out
-    permissions: {contents: read}
+  - permissions: {contents: read}
     why: checks out the repository
   - permissions: {id-token: write}
     when: inputs.gpu-arch-type == 'rocm'
@@ -71,8 +88,17 @@ pytorch/test-infra/.github/workflows/linux_job_v2.yml:
     why: signs in to ECR by OIDC on XPU
 pytorch/test-infra/.github/workflows/linux_job_v3.yml: &declares-a-token
   permissions: {contents: read, id-token: write}
-  why: asks for it, whatever its inputs
+  why: asks for it in its own `permissions`
   declared: true
+pytorch/test-infra/.github/workflows/build_wheels_linux.yml: &builds-wheels
+  permissions: {contents: read, id-token: write}
+  why: asks for it in its own `permissions`
+  declared: true
+  default-may-do: true
+pytorch/test-infra/.github/workflows/build_wheels_macos.yml: *builds-wheels
+pytorch/test-infra/.github/workflows/build_wheels_windows.yml: *builds-wheels
+pytorch/test-infra/.github/workflows/mobile_job.yml: *declares-a-token
+pytorch/test-infra/.github/workflows/upload_benchmark_results.yml: *declares-a-token
 pytorch/pytorch/.github/actions/ecr-login: &ecr
   permissions: {id-token: write}
   why: signs in to ECR by OIDC

@@ -14,11 +14,11 @@ ISSUER = "token.actions.githubusercontent.com"
 _ARN = re.compile(r"arn:([\w-]+):iam::(\d{12})?")
 _UNCONFIRMED = "is not documented by GitHub: check it with `cclmatrix doctor --oidc`"
 _NOTES_BY_EVENT = {
-    "pull_request": "`pull_request` admits whoever can push a branch here; an environment is tighter",
+    "pull_request": "`pull_request` admits whoever can push a branch; prefer an environment",
     "pull_request_target": f"the `sub` of a `pull_request_target` run {_UNCONFIRMED}",
     "pull_request_review": f"the `sub` of a `pull_request_review` run {_UNCONFIRMED}",
     "merge_group": f"the `sub` of a `merge_group` run {_UNCONFIRMED}",
-    "workflow_dispatch": "a dispatch is admitted from the default branch, or the refs that `if` names",
+    "workflow_dispatch": "dispatch is admitted from the default branch, or refs named in `if`",
 }
 
 

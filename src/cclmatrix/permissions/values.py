@@ -18,6 +18,7 @@ class Doubt(IntEnum):
     RUN = 1  # it differs from run to run, so some run will meet it: the ref, a dispatch input
     STATE = 2  # it comes from a step's output, a variable or a secret
     HIDDEN = 3  # it is decided elsewhere: a computed matrix, a caller that we cannot see
+    ANY = 4  # it stands for all runs and rows at once, to find what none of them changes
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +68,13 @@ def doubt_of(*values: Value) -> Doubt:
 
 
 def one_of(values: Iterable[Value], doubt: Doubt) -> Value:
-    distinct: dict[str, Value] = {}
+    distinct: dict[object, Value] = {}
     for value in values:
         if isinstance(value, OneOf):
             doubt = max(doubt, value.doubt)
-        distinct.update((repr(option), option) for option in options_of(value))
+        for option in options_of(value):
+            key = repr(option) if isinstance(option, list | dict) else option
+            distinct[type(option), key] = option
     options = tuple(distinct.values())
     if len(options) > _MAX_OPTIONS:
         return HIDDEN
@@ -83,9 +86,9 @@ def either(doubt: Doubt) -> Value:
 
 
 def for_each_option(function: Callable[..., Value], *values: Value) -> Value:
-    choices = [value for value in values if isinstance(value, OneOf)]
-    if not choices:
+    if OneOf not in map(type, values):
         return function(*values)
+    choices = [value for value in values if isinstance(value, OneOf)]
     if math.prod(len(choice.options) for choice in choices) > _MAX_OPTIONS**2:
         return HIDDEN
     combinations = itertools.product(*map(options_of, values))

@@ -13,17 +13,31 @@ from cclmatrix.permissions.evaluate import Context, holds, value_of
 from cclmatrix.permissions.events import CALLED, reached_jobs
 from cclmatrix.permissions.inputs import Call, action_inputs, read_call, with_env, workflow_inputs
 from cclmatrix.permissions.listed import listed_needs
-from cclmatrix.permissions.model import Job, Step, Workflow, child, text
+from cclmatrix.permissions.model import Action, Job, Step, Workflow, child, text
 from cclmatrix.permissions.needs import NOTHING, UNSEEN, Force, Link, Need, Needs, force_of
 from cclmatrix.permissions.rows import matrix_rows
 from cclmatrix.permissions.scopes import ID_TOKEN
 from cclmatrix.permissions.scripts import read_script
 from cclmatrix.permissions.table import Table, table_name
-from cclmatrix.permissions.values import as_text, truth
+from cclmatrix.permissions.values import Doubt, Unknown, as_text, doubt_of, truth
 from cclmatrix.permissions.workspace import Workspace
 
 MAX_DEPTH = 64  # GitHub stops at 10
 MAX_VISITS = 20_000  # to steps and callees, from one job; the rest of it is then unknown
+
+_CONTEXTS = (
+    "env",
+    "github",
+    "inputs",
+    "job",
+    "matrix",
+    "needs",
+    "runner",
+    "secrets",
+    "steps",
+    "vars",
+)
+_ANY_RUN = {name: Unknown(Doubt.ANY, name) for name in _CONTEXTS}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,16 +55,17 @@ class Walker:
     def __init__(self, table: Table, callees: Callees) -> None:
         self._table = table
         self._callees = callees
-        self._known: dict[tuple[Address, str], Needs] = {}
+        self._known: dict[tuple[Address, Workspace, str], Needs] = {}
+        self._constant: dict[tuple[Job, bool], Needs | None] = {}
         self._visits = 0
 
     def workflow_needs(self, workflow: Workflow, context: Context) -> dict[Job, Needs]:
         """The needs of each job, in a run that starts with `context`."""
         return dict(self._jobs(workflow, _Frame(context=context)))
 
-    def job_needs(self, job: Job) -> Needs:
-        """The needs of a job by itself, whatever the run."""
-        return self._job(job, _Frame(context={}))
+    def job_needs(self, job: Job, context: Context) -> Needs:
+        """The needs of a job by itself, whatever its `if` and its `needs`."""
+        return self._job(job, _Frame(context=context))
 
     def _jobs(self, workflow: Workflow, frame: _Frame) -> Iterator[tuple[Job, Needs]]:
         reached = reached_jobs(workflow, with_env(workflow.node, frame.context))
@@ -67,14 +82,27 @@ class Walker:
     def _job(self, job: Job, frame: _Frame) -> Needs:
         if not frame.stack:
             self._visits = 0
-        contexts = ({**frame.context, "matrix": row} for row in matrix_rows(job, frame.context))
-        walk = self._call if job.uses else self._row
-        needs = Needs.union(walk(job, replace(frame, context=context)) for context in contexts)
+        needs = self._whatever_the_run(job, frame)
+        if needs is None:
+            rows = ({**frame.context, "matrix": row} for row in matrix_rows(job, frame.context))
+            needs = Needs.union(self._row(job, replace(frame, context=context)) for context in rows)
         if job.block is None:
             return needs
         return needs.each(lambda need: replace(need, decided_by=need.decided_by or job))
 
+    def _whatever_the_run(self, job: Job, frame: _Frame) -> Needs | None:
+        """Most jobs need the same on every event and in every row, and one walk shows it."""
+        if forkcode.trusts_a_fork(frame.context):
+            return None
+        key = (job, bool(frame.stack))
+        if key not in self._constant:
+            needs = self._row(job, replace(frame, context=_ANY_RUN))
+            self._constant[key] = needs if all(map(_is_constant, needs.found)) else None
+        return self._constant[key]
+
     def _row(self, job: Job, frame: _Frame) -> Needs:
+        if job.uses:
+            return self._call(job, frame)
         context = with_env(job.node, frame.context)
         needs = self._steps(job.steps, replace(frame, context=context, workspace=Workspace()))
         named = child(job.node, "environment", "name") or child(job.node, "environment")
@@ -97,8 +125,9 @@ class Walker:
             return listed or UNSEEN
         context = frame.contexts("github", "secrets")
         inputs = workflow_inputs(callee.events.get(CALLED), call.inputs, context)
-        walk = partial(self._callee, callee)
-        seen = self._inside(address, {**context, "inputs": inputs}, frame, walk).through(call.link)
+        context = _ANY_RUN if frame.context is _ANY_RUN else {**context, "inputs": inputs}
+        seen = self._inside(address, context, frame, partial(self._callee, callee))
+        seen = seen.through(call.link)
         return replace(Needs.union([listed, seen]), complete=listed.complete) if listed else seen
 
     def _callee(self, callee: Workflow, frame: _Frame) -> Needs:
@@ -124,7 +153,8 @@ class Walker:
             self._visits += 1
             if self._visits > MAX_VISITS:
                 return Needs.union([*parts, UNSEEN])
-            if self._table.get(table_name(step.uses)) == ():
+            if (plain := self._without_a_need(step, frame)) is not None:
+                parts.append(plain)
                 continue
             context = with_env(step.node, frame.context)
             runs = holds(text(step.node, "if"), context)
@@ -142,6 +172,27 @@ class Walker:
             parts.append(needs.at_most(force_of(runs, shared=bool(frame.stack))))
         return Needs.union(parts)
 
+    def _without_a_need(self, step: Step, frame: _Frame) -> Needs | None:
+        """A step that can need nothing is not worth evaluating its `if`, `env` and `with`."""
+        if forkcode.trusts_a_fork(frame.context) or child(step.node, "with", "script"):
+            return None
+        if not step.uses:
+            needs = self._script(step.run, step.place, frame)
+            return None if needs.found else needs
+        if (clauses := self._table.get(table_name(step.uses))) is not None:
+            return None if clauses else NOTHING
+        if not (composite := self._composite(step, frame)):
+            return UNSEEN
+        address, action = composite
+        needs = self._inside(address, _ANY_RUN, frame, partial(self._steps, action.steps))
+        return None if needs.found else needs
+
+    def _composite(self, step: Step, frame: _Frame) -> tuple[Address, Action] | None:
+        local = step.uses.startswith("./")
+        address = frame.workspace.find(step.uses) if local else address_of(step.uses, frame.home)
+        action = self._callees.action(address) if address else None
+        return (address, action) if address and action and action.steps else None
+
     def _step(self, step: Step, frame: _Frame) -> Needs:
         parts = [self._action(step, frame)] if step.uses else []
         if script := step.run or text(step.node, "with", "script"):
@@ -154,11 +205,9 @@ class Walker:
         call = read_call(step.node, frame.context)
         if listed := self._listed(call, frame):
             return listed
-        local = step.uses.startswith("./")
-        address = frame.workspace.find(step.uses) if local else address_of(step.uses, frame.home)
-        action = self._callees.action(address) if address else None
-        if not address or not action or action.steps is None:
+        if not (composite := self._composite(step, frame)):
             return UNSEEN
+        address, action = composite
         context = frame.contexts("github", "secrets", "env", "matrix")
         context = {**context, "inputs": action_inputs(action.node, call.inputs, context)}
         walk = partial(self._steps, action.steps)
@@ -198,7 +247,7 @@ class Walker:
         """Walk a callee once for each way in which it is called."""
         if address in frame.stack or len(frame.stack) >= MAX_DEPTH or self._visits > MAX_VISITS:
             return UNSEEN
-        key = (address, repr((context, frame.workspace)))
+        key = (address, frame.workspace, "" if context is _ANY_RUN else repr(context))
         if key in self._known:
             return self._known[key]
         home, stack = replace(address, path=""), (*frame.stack, address)
@@ -206,3 +255,8 @@ class Walker:
         if self._visits <= MAX_VISITS:
             self._known[key] = needs
         return needs
+
+
+def _is_constant(need: Need) -> bool:
+    role = (need.aws.role, need.aws.audience, need.aws.environment) if need.aws else ()
+    return need.force is Force.REQUIRED and not doubt_of(*role)

@@ -13,7 +13,7 @@ import requests
 
 from cclmatrix.errors import CannotRunHere, CheckFailed
 from cclmatrix.permissions.events import PULL_REQUEST_EVENTS
-from cclmatrix.remote.http import Http, body, origin, retry_after, status_text
+from cclmatrix.remote.http import Bearer, Http, body, origin, retry_after, status_text
 from cclmatrix.report import console
 from cclmatrix.retry import Transient
 
@@ -39,7 +39,7 @@ def request_claims(audience: str, http: Http | None = None) -> Mapping[str, obje
     if not (bearer.isascii() and bearer.isprintable()):
         raise CheckFailed(f"{_TOKEN} holds characters that no token has.")
     url += f"{'&' if '?' in url else '?'}audience={quote(audience, safe='')}"
-    return (http or Http()).get(url, _claims_in, headers={"Authorization": f"Bearer {bearer}"})
+    return (http or Http()).get(url, _claims_in, auth=Bearer(bearer))
 
 
 def _claims_in(response: requests.Response) -> Mapping[str, object]:

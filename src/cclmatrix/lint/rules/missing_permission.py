@@ -7,17 +7,12 @@ from collections.abc import Iterator
 from cclmatrix.lint.finding import Finding, Rule
 from cclmatrix.lint.shortfall import shortfalls
 from cclmatrix.lint.subject import Subject
-from cclmatrix.permissions.needs import Force
 
 
 def _check(subject: Subject) -> Iterator[Finding]:
     for shortfall in shortfalls(subject):
         need = shortfall.need
-        if need.declared or (need.level == "read" and not subject.settings.private):
-            continue
-        if need.force is Force.TOLERATED:
-            yield shortfall.finding(RULE, "`continue-on-error` hides the failure.", "warning")
-        else:
+        if not need.declared and (need.level == "write" or subject.settings.private):
             yield shortfall.finding(RULE)
 
 

@@ -9,7 +9,7 @@ from cclmatrix.errors import Place, did_you_mean
 from cclmatrix.lint.finding import Finding, Rule
 from cclmatrix.lint.subject import Subject
 from cclmatrix.permissions.callees import Address
-from cclmatrix.permissions.model import Job, child, items, scalars, text
+from cclmatrix.permissions.model import Job, child, items, scalars, text, texts
 from cclmatrix.permissions.syntax import (
     UNREADABLE,
     Constant,
@@ -32,7 +32,8 @@ def _check(subject: Subject) -> Iterator[Finding]:
         keys = _keys(matrix)
         for key, place in keys.items():
             # Without a `name`, GitHub titles each row by its values.
-            if key in read or (_LABEL.search(key) and not text(job.node, "name")):
+            is_title = _LABEL.search(key) or texts(child(matrix, key)) == [key]
+            if key in read or (is_title and not text(job.node, "name")):
                 continue
             hint = did_you_mean(key, read - keys.keys())
             message = f"job '{job.name}' never reads the matrix key '{key}'.{hint}"
@@ -64,7 +65,7 @@ def _keys_read(job: Job, subject: Subject) -> set[str] | None:
         if uses.startswith(("./", "$/")) and uses not in seen:
             seen.add(uses)
             if action := subject.callees.action(Address().below(uses[2:])):
-                steps += (inner.node for inner in action.steps or ())
+                steps += (inner.node for inner in action.steps)
                 parts += (p for s in scalars(action.node) for p in parse_template(s.text))
     read = set()
     for tree in (tree for part in parts for tree in subtrees(part)):
