@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection
 from dataclasses import asdict
@@ -113,6 +114,8 @@ def command(
         iterations=iters,
         warmup=warmup_iters,
     )
+    if math.isnan(threshold):
+        raise BadInput("--threshold must be a number.")
     if plot:
         _check_plot(plot)
 

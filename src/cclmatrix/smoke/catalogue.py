@@ -115,7 +115,7 @@ def _quick_tensor_cases(operation: str) -> Iterator[Case]:
     plain = _plainest(operation)
     changes = [replace(plain, size=size) for size in _sizes(operation)]
     changes += [replace(plain, group=group) for group in GROUPS[1:]]
-    dtypes = _QUICK_DTYPES[1:] if plain.reduce_op else (*_QUICK_DTYPES[1:], "bool")
+    dtypes = (*_QUICK_DTYPES, "complex64", *(() if plain.reduce_op else ("bool",)))
     changes += [replace(plain, dtype=dtype) for dtype in dtypes]
     if plain.reduce_op:
         # The one collective that nearly everyone relies on gets the whole table.

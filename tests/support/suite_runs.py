@@ -1,0 +1,50 @@
+"""Run the suite on real ranks: through the shared fork server, or as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.ranks import shared_launcher
+
+from cclmatrix.ranks.spec import Entry, Limits, Request
+from cclmatrix.report.suite import SuiteReport
+from cclmatrix.smoke.catalogue import select
+from cclmatrix.smoke.results import Tally
+
+TESTS = Path(__file__).parents[1]
+BROKEN = "support.broken_backends"
+
+
+def run_entry(entry, on_event=None, *, backend="gloo", device=None, ranks, timeout=120):
+    imports = () if backend in ("gloo", "auto") else (BROKEN,)
+    launcher = shared_launcher()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(TESTS)  # ranks import from the current folder
+        setup = launcher.probe(
+            Request(backend=backend, device=device, ranks=ranks, imports=imports)
+        )
+        return launcher.run(entry, setup, Limits(timeout=timeout), on_event=on_event)
+
+
+def run_suite(*wanted, skipped=(), level="quick", ranks=3, **world):
+    tally = Tally(select(level, wanted, skipped), ranks)
+    arguments = {"level": level, "wanted": wanted, "skipped": skipped, "seed": 1}
+    outcome = run_entry(
+        Entry("cclmatrix.smoke.run:main", arguments), tally.add, ranks=ranks, **world
+    )
+    results = tally.results(outcome.diagnosis)
+    return SuiteReport(outcome=outcome, results=results, level=level, seed=1, python=None)
+
+
+def run_command(folder, *arguments, **env):
+    """The finished process, and the report that it wrote."""
+    report = folder / "report.json"
+    command = [sys.executable, "-m", "cclmatrix", *map(str, arguments), "--json", str(report)]
+    result = subprocess.run(
+        command, cwd=TESTS, env={**os.environ, **env}, capture_output=True, encoding="utf-8"
+    )
+    assert report.exists(), result.stderr
+    return result, json.loads(report.read_text())

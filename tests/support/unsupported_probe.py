@@ -1,0 +1,22 @@
+"""Runs in a rank: try the cases that the suite would skip."""
+
+import contextlib
+
+from cclmatrix.smoke.catalogue import select
+from cclmatrix.smoke.limits import KnownLimits, Platform
+from cclmatrix.smoke.operations import OPERATIONS, finish
+from cclmatrix.smoke.trial import GuardedTrial, whole_world
+
+
+def accepted_cases(world):
+    limits = KnownLimits(Platform.of(world.setup))
+    # Gloo refuses the last only after the send is on its way, which spoils the group.
+    cases = select("full", ["world"], ["large", "recv_any_source-empty"])
+    skipped = [case for case in cases if limits.reason_not_to_try(case)]
+    accepted = []
+    for case in skipped:
+        with contextlib.suppress(RuntimeError, ValueError, AttributeError):
+            trial = GuardedTrial(case, whole_world(world), device=world.device, seed=0)
+            finish(OPERATIONS[case.operation](trial))
+            accepted.append(case.id)
+    return len(skipped), accepted
