@@ -25,10 +25,10 @@ def index():
 
 @pytest.fixture
 def project(tmp_path, index):
-    return JobProject(tmp_path / "my project", index.pip_env)
+    return JobProject(tmp_path / "my project", index.pip_env | {"PYTHONDONTWRITEBYTECODE": ""})
 
 
-def write_test_job(project, index, target="torch: 2.13.0", more="", **options):
+def write_test_job(project, index, target="torch: 2.13.0", more="", /, **options):
     matrix = f"""
         targets: [{{runner: cpu, {target}, index: "{index.url}"}}]
         stages: {{test: {{run: python -c "import torch"}}}}
@@ -78,7 +78,9 @@ def test_the_wrong_torch_build_is_caught(project, index, version, phase, cause):
 def test_a_torch_that_setup_swaps_is_caught(project, index):
     index.add_torch("2.13.0+cpu")
     index.add_torch("2.14.0")
-    write_test_job(project, index, more="setup: PIP_CONSTRAINT= pip install --upgrade torch")
+    write_test_job(
+        project, index, "torch: 2.13.0", "setup: PIP_CONSTRAINT= pip install --upgrade torch"
+    )
     assert "torch 2.13.0+cpu was replaced" in project.run("test-ci", status=1)
 
 
@@ -156,9 +158,10 @@ def test_conda_supplies_a_missing_python_and_prepare_may_activate_it(tmp_path):
           supplied: {{run: python --version}}
           activated:
             prepare: |
+              set +u
               eval "$(micromamba shell hook --shell bash)"
               micromamba activate "$PWD/.cclmatrix/pythons/conda/$CCL_PYTHON_VERSION"
-            run: test "$CCL_PYTHON" = "$CONDA_PREFIX/bin/python"; micromamba deactivate
+            run: test "$CCL_PYTHON" = "$CONDA_PREFIX/bin/python"; set +u; micromamba deactivate
     """)
     assert f"\nPython {version}." in project.run("supplied-ci")
     assert "activated by `prepare`" in project.run("activated-ci")

@@ -23,6 +23,7 @@ def quick_pip(tmp_path_factory):
         "VIRTUALENV_OVERRIDE_APP_DATA": str(folder),
         "VIRTUALENV_SYMLINK_APP_DATA": "1",
         "VIRTUALENV_SETUPTOOLS": "none",
+        "PYTHONDONTWRITEBYTECODE": "",
     }
     for parent, _, _ in os.walk(folder):
         os.chmod(parent, 0o700)  # noqa: PTH101  virtualenv made them read-only

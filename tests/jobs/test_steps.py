@@ -32,7 +32,7 @@ def test_later_steps_see_exports_and_functions(shell, capsys, ending):
     [
         ("true\nfalse\necho reached", "exit status 1 at line 2: false"),
         ("(exit 7) | cat\necho reached", r"exit status 7 at line 1: \(exit 7\) \| cat"),
-        ("echo $NEVER_SET\necho reached", "exit status 1$"),
+        ("echo $NEVER_SET\necho reached", "exit status 1: NEVER_SET is not set"),
         ("set +e\nfalse\nexit 3", "exit status 3$"),
         ("set +e\nfalse", "exit status 1"),
         ("[ -f absent ] && echo reached", "exit status 1"),

@@ -24,15 +24,16 @@ runners:
 class JobProject:
     root: Path
     env: dict  # laid over the tests' own
+    prefix: tuple = ()  # a command that runs ours on another host
 
     def write(self, matrix, *, backend="gloo", project=PROJECT):
         """As matrix/ci.yaml, so that ids read `test-ci-...`."""
         text = f"backend: {backend}\non: [pull_request, workflow_dispatch]\n{dedent(matrix)}"
         write_project(self.root, project, ci=text)
 
-    def start(self, *arguments, command="run", env=None, **options):
+    def start(self, *arguments, env=None, **options):
         return subprocess.Popen(
-            [sys.executable, "-m", "cclmatrix", command, *map(str, arguments)],
+            [*self.prefix, sys.executable, "-m", "cclmatrix", "run", *map(str, arguments)],
             **{"cwd": self.root, "stdin": subprocess.PIPE, **options},
             env={**os.environ, **self.env, **(env or {})},
             stdout=subprocess.PIPE,

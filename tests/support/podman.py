@@ -48,7 +48,7 @@ def podman_env():
 def toolkit_index(*more):
     """Serves pip, cclmatrix's dependencies and the requirements `more`, for the image's Python."""
     wanted = [r for r in importlib.metadata.requires("cclmatrix") if "extra ==" not in r]
-    wanted += ["pip<26", *more]
+    wanted += ["pip==25.2", *more]
     folder = _CACHE / f"wheels-{hashlib.sha256(repr(wanted).encode()).hexdigest()[:12]}"
     _CACHE.mkdir(parents=True, exist_ok=True)
     with FileLock(_CACHE / "wheels.lock"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import replace
@@ -90,7 +91,7 @@ def _run(assignment: Assignment, engine: str, shell: Shell) -> None:
         options=replace(assignment.options, seed=assignment.seed, state=workspace.state),
         source=assignment.source,
         image=assignment.image,
-        seconds=supervisor.seconds_left,
+        deadline=time.time() + supervisor.seconds_left,
     ).write(order)
     bootstrap = workspace.scratch / "bootstrap.sh"
     bootstrap.write_bytes((BUILTIN / bootstrap.name).read_bytes())

@@ -17,7 +17,7 @@ _NETWORK_FAULT = re.compile(
       (HTTP|status|error|code)\W{1,3}(error\W+)?(408|429|5\d\d)\b
     | \b(408|429|5\d\d)\ ((Client|Server)\ Error|error\ responses)
     | Service\ Unavailable | Bad\ Gateway | Gateway\ Time-?out | Too\ ?Many\ ?Requests
-    | Connection\ ?(aborted|broken|closed|error|failed|refused|reset)
+    | Connection.?(aborted|broken|closed|error|failed|refused|reset|timeout)
     | Failed\ to\ (connect|establish) | Remote\ end\ closed | RemoteDisconnected
     | timed\ out | (i/o|handshake|Read)\ ?timeout | Timeout\ was\ reached | \bEOF\b
     | name\ resolution | resolve\ host | dns\ error | no\ such\ host | Network\ is\ unreachable

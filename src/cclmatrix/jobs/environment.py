@@ -9,10 +9,13 @@ import shlex
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 
+from pydantic import Field
+
 import cclmatrix
-from cclmatrix.errors import BadInput, CheckFailed
+from cclmatrix.errors import BadInput, CclmatrixError, CheckFailed
 from cclmatrix.jobs.interpreter import Interpreter, describe
 from cclmatrix.jobs.records import Document, read_document
 from cclmatrix.jobs.shell import Shell
@@ -35,16 +38,15 @@ class Seal(Document):
     """Exists only while an environment is whole: from its check to the next install."""
 
     inputs: str
-    made: str
+    made: str = Field(default_factory=lambda: date.today().isoformat())
     index: str | None = None
-    versions: dict[str, str]  # of torch and its companions
-    pinned: dict[str, str]
+    versions: dict[str, str] = Field(default_factory=dict)  # of torch and its companions
+    pinned: dict[str, str] = Field(default_factory=dict)
 
 
 class Environment:
     def __init__(self, folder: Path, shell: Shell) -> None:
         self.folder = folder
-        self.constraints = folder / "constraints.txt"
         self._venv = folder / "venv"
         self._seal = folder / "seal.json"
         self._shell = shell
@@ -60,8 +62,10 @@ class Environment:
         seal.write(self._seal)
 
     def existing(self) -> Interpreter | None:
-        python = self._venv / "bin/python"
-        return describe(python, self._shell.env) if python.exists() else None
+        try:
+            return describe(self._venv / "bin/python", self._shell.env)
+        except CclmatrixError:
+            return None
 
     def create(self, base: Interpreter, *, overlay: bool) -> Interpreter:
         """With `overlay`, it sees the packages of `base` and installs only into itself."""

@@ -173,7 +173,7 @@ def smoke_flags(run: SmokeRun) -> list[str]:
 
 def _summary_of(report: Path) -> str | None:
     try:
-        return str(json.loads(report.read_bytes())["diagnosis"]["summary"])
+        return str(json.loads(report.read_bytes())["summary"])
     except (OSError, ValueError, KeyError, TypeError):
         return None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import sys
 from collections.abc import Iterator
 
 from cclmatrix.jobs.machine import Machine
@@ -21,9 +20,6 @@ def what_is_lacking(job: Job, machine: Machine, *, container: bool = True) -> li
 
 
 def _lacks(job: Job, machine: Machine, in_container: bool) -> Iterator[str]:
-    if sys.platform == "win32":
-        yield "needs Linux or macOS; found Windows"
-        return
     if not (job.smoke or job.run or console.on_github()):
         yield "needs GitHub, since it has no steps but `before` and `after`"
     if goes_through_slurm(job, machine):

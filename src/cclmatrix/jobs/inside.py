@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +29,7 @@ class Order(Document):
     options: RunOptions
     source: Source  # the image may have no git
     image: Image
-    seconds: float
+    deadline: float  # by the clock
 
 
 def _main(path: Path) -> None:
@@ -42,7 +43,7 @@ def _main(path: Path) -> None:
     machine, secrets = Machine(), assignment.variables.secrets(assignment.job)
     journal = Journal(assignment, machine.hardware, secrets)
     with suppress(KeyboardInterrupt), cancellable(), journal.verdict():
-        execute(assignment, journal, machine, secrets, order.seconds)
+        execute(assignment, journal, machine, secrets, order.deadline - time.time())
 
 
 if __name__ == "__main__":

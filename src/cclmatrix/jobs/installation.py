@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from dataclasses import replace
-from datetime import date
 from pathlib import Path
 
 from cclmatrix.errors import CannotRunHere, CheckFailed
@@ -21,7 +20,7 @@ from cclmatrix.jobs.environment import (
 from cclmatrix.jobs.interpreter import Interpreter, describe, minor_release
 from cclmatrix.jobs.lock import InstalledTorch
 from cclmatrix.jobs.options import Pins
-from cclmatrix.jobs.pip import Pip, Unavailable
+from cclmatrix.jobs.pip import WITH_BYTECODE, Pip, Unavailable
 from cclmatrix.jobs.secrets import without_logins
 from cclmatrix.jobs.shell import Shell
 from cclmatrix.jobs.wheels import install_wheels
@@ -39,7 +38,7 @@ class Installation:
         self._environment = Environment(assignment.workspace.environment, shell)
         self._environment.folder.mkdir(exist_ok=True)
         self._reused = False
-        self._seal = Seal(inputs="", made=date.today().isoformat(), versions={}, pinned={})
+        self._seal = Seal(inputs="")
         self.python: Interpreter | None = None
         self.torch: InstalledTorch | None = None
         for sign in ACTIVATION_SIGNS:
@@ -56,9 +55,7 @@ class Installation:
                 f"`prepare` activated Python {base.version}, and the target asks for "
                 f"{self._job.python}, which scripts find in CCL_PYTHON_VERSION."
             )
-        self._seal = self._seal.model_copy(
-            update={"inputs": self._digest_of_inputs(base, overlay or bool(activated))}
-        )
+        self._seal = Seal(inputs=self._digest_of_inputs(base, overlay or bool(activated)))
         seal = environment.break_seal()
         python = seal and seal.inputs == self._seal.inputs and (activated or environment.existing())
         if seal and python and not self._must_refresh() and self._is_as_sealed(python, seal):
@@ -74,43 +71,30 @@ class Installation:
     def provide_torch(self) -> None:
         torch, pip = self._job.torch, self._pip
         if self._reused:
-            moving = "" if torch.exact_version else "; --refresh looks for a newer one"
-            console.say(f"keeping the torch that was installed on {self._seal.made}{moving}")
-        elif torch.from_index:
-            index = torch_install.choose_index(torch.indexes, pip)
-            versions = torch_install.install_torch(torch, index, pip)
-            self._seal = self._seal.model_copy(
-                update={"index": without_logins(index), "versions": versions}
-            )
+            moving = torch.from_index and not torch.exact_version
+            hint = "; --refresh looks for a newer one" if moving else ""
+            console.say(f"keeping torch {self._seal.versions['torch']} of {self._seal.made}{hint}")
         else:
-            found = pip.packages().get("torch")
-            if found is None:
-                raise CheckFailed("the preinstalled torch has no metadata: install it with pip")
-            self._seal = self._seal.model_copy(update={"versions": {"torch": found.version}})
+            self._seal = self._seal.model_copy(update=self._obtain_torch())
         self.torch = InstalledTorch(version=self._seal.versions["torch"], index=self._seal.index)
         torch_check.check_label(self._job, self.torch.version, self._seal.index)
-        built_on = self._handover.torch
-        if built_on and built_on.version != self.torch.version:
-            cause = f"its needs built on torch {built_on.version}, and it has {self.torch.version}"
-            if not self._assignment.options.pins:
-                raise CheckFailed(cause)
-            console.warn(cause)
+        self._compare_with_needs(self.torch.version)
         for index in torch.indexes:
             if index != DEFAULT_INDEX and without_logins(index) == self._seal.index:
                 pip.add_for_all_steps("extra-index-url", index)
         self.constrain()
         if torch.from_index and not self._reused:
-            wanted = [f"torch=={self.torch.version}", *torch.companions]
-            pip.install("torch's dependencies", *wanted)
+            pip.install("torch's dependencies", f"torch=={self.torch.version}", *torch.companions)
 
     def constrain(self) -> None:
-        pip, versions = self._pip, self._seal.versions
+        pip, versions, folder = self._pip, self._seal.versions, self._environment.folder
         if not self._reused:
             others = {k: v for k, v in self._pins.packages.items() if k not in versions}
             pinned = torch_install.still_available(others, pip)
             self._seal = self._seal.model_copy(update={"pinned": pinned})
-        if held := self._seal.pinned | versions:
-            torch_install.constrain(held, self._environment.constraints, pip)
+        torch_install.constrain(versions, folder / "torch.txt", pip, builds_too=True)
+        # A lock knows nothing of what isolated builds installed for themselves.
+        torch_install.constrain(self._seal.pinned, folder / "pins.txt", pip, builds_too=False)
 
     def follow_activation(self) -> None:
         """`setup` may have entered another environment, and later steps see that one."""
@@ -136,8 +120,9 @@ class Installation:
                 f"{installed.version if installed else 'none'}. Install no torch in `setup`, and "
                 "activate an environment in `prepare`."
             )
+        ours = self._job.torch.from_index
         try:
-            build = self.python.torch_build(self._shell.env)
+            build = self.python.torch_build(self._shell.env | (WITH_BYTECODE if ours else {}))
         except CheckFailed as error:
             raise CheckFailed(f"torch {installed.version} does not import in {error}") from None
         toolkit = torch_check.toolkit_of(build)
@@ -154,6 +139,27 @@ class Installation:
 
     def seal(self) -> None:
         self._environment.seal(self._seal)
+
+    def _obtain_torch(self) -> dict[str, object]:
+        """What the seal should say of it."""
+        torch, pip = self._job.torch, self._pip
+        if torch.from_index:
+            index = torch_install.choose_index(torch.indexes, pip)
+            versions = torch_install.install_torch(torch, index, pip)
+            return {"index": without_logins(index), "versions": versions}
+        found = pip.packages().get("torch")
+        if found is None:
+            raise CheckFailed("the preinstalled torch has no metadata: install it with pip")
+        console.say(f"torch {found.version} is preinstalled")
+        return {"versions": {"torch": found.version}}
+
+    def _compare_with_needs(self, version: str) -> None:
+        built_on = self._handover.torch
+        if built_on and built_on.version != version:
+            cause = f"its needs built on torch {built_on.version}, and it has {version}"
+            if not self._assignment.options.pins:
+                raise CheckFailed(cause)
+            console.warn(cause)
 
     def _install_numpy(self) -> None:
         """torch does not depend on it, and yet its object collectives fail without it."""
@@ -184,26 +190,17 @@ class Installation:
             return pythons.python_with_torch(job.python, shell.env)
         on_path = shell.which("python3")  # another than before, if `prepare` installed one
         chosen = on_path if on_path and on_path != self._first_on_path else sys.executable
-        at_hand = describe(chosen, shell.env)
-
-        # Best is the very Python that was pinned or that built our wheels; then its series.
         model = self._pins.python or self._handover.python
-        for request in (model, minor_release(model)) if model else ():
-            found = (
-                at_hand
-                if at_hand.satisfies(request)
-                else pythons.find_python(request, shell.env, state)
-            )
-            if found and found.satisfies(job.python):
-                return found
         required = job.python
         if model and (self._pins.python or self._handover.binds_python):
             required = required or minor_release(model)
-        if required is None or at_hand.satisfies(required):
-            return at_hand
-        return pythons.find_python(required, shell.env, state) or pythons.supply_python(
-            required, shell, state, self._assignment.retry
+        found = pythons.nearest_python(
+            describe(chosen, shell.env), model, required, shell.env, state
         )
+        if found:
+            return found
+        assert required
+        return pythons.supply_python(required, shell, state, self._assignment.retry)
 
     def _digest_of_inputs(self, base: Interpreter, sees_base: bool) -> str:
         assignment = self._assignment

@@ -25,8 +25,17 @@ _NO_OTHER_SOURCE = {
     "PIP_CONSTRAINT": " ",
     "PIP_NO_INDEX": "0",
 }
-_OUR_CALLS = {"PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0", "PIP_ROOT_USER_ACTION": "ignore"}
+# Many images forbid bytecode, and then pip and torch compile themselves anew at each start.
+WITH_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
+_OUR_CALLS = WITH_BYTECODE | {
+    "PIP_USER": "0",
+    "PIP_REQUIRE_VIRTUALENV": "0",
+    "PIP_ROOT_USER_ACTION": "ignore",
+}
 _UNAVAILABLE = re.compile(r"No matching distribution found for ([\w.-]+)")
+# A line or, from newer pips, a name with a paragraph under it.
+_ERROR = re.compile(r"^ERROR: .*|^error: .*(?:\n\n.+(?:\n\S.*)?)?|^\S*Error: .*", re.MULTILINE)
+_DRAWING = re.compile(r"[\u00d7\u2500-\u257f]+>?")
 _UNFETCHED_PAGE = re.compile(r"Could not fetch URL (.*?)(?: - skipping)?$", re.MULTILINE)
 
 
@@ -47,7 +56,8 @@ class Pip:
     @cached_property
     def settings(self) -> Mapping[str, str]:
         """As `pip install` sees them, before we add any."""
-        listed = capture([*self._command, "config", "list"], env=self.shell.env).stdout
+        env = self.shell.env | WITH_BYTECODE
+        listed = capture([*self._command, "config", "list"], env=env).stdout
         return {
             name: str(ast.literal_eval(value))
             for section in ("global", "install", ":env:")
@@ -68,8 +78,7 @@ class Pip:
         log = self.shell.scratch / "pip.log"
         command = [*self._command, "install", "--retries=0", f"--log={log}", "--no-input"]
         command += ["--disable-pip-version-check", "--no-warn-script-location"]
-        if not self.shell.env.get("PYTHONDONTWRITEBYTECODE"):
-            command.append("--no-compile")  # most of torch is never imported
+        command.append("--no-compile")  # most of torch is never imported
         env = _OUR_CALLS
         if only_from:
             env = env | _NO_OTHER_SOURCE | {"PIP_INDEX_URL": only_from}
@@ -104,7 +113,7 @@ def _explain(what: str, output: str, log: Path) -> CheckFailed | None:
         unfetched = [reason for reason in unfetched if page in reason]
     elif "ResolutionImpossible" not in output:
         unfetched = []  # pip found all that it needed without them
-    errors = re.findall(r"^(?:ERROR|error): .*|^\S*Error: .*", output, re.MULTILINE)
+    errors = [" ".join(_DRAWING.sub("", error).split()) for error in _ERROR.findall(output)]
     if fault := network_fault("\n".join([*unfetched, *errors])):
         return Transient(fault)
     if not errors:

@@ -45,6 +45,25 @@ def find_python(request: str, env: Mapping[str, str], state: Path) -> Interprete
     return next((found for found in _that_run(candidates, env) if found.satisfies(request)), None)
 
 
+def nearest_python(
+    at_hand: Interpreter,
+    model: str | None,
+    required: str | None,
+    env: Mapping[str, str],
+    state: Path,
+) -> Interpreter | None:
+    """Of those that are `required`: the very release `model`, else one of its series, else any."""
+    for request in (*((model, minor_release(model)) if model else ()), required):
+        found = (
+            at_hand
+            if not request or at_hand.satisfies(request)
+            else find_python(request, env, state)
+        )
+        if found and found.satisfies(required):
+            return found
+    return None
+
+
 def python_with_torch(request: str | None, env: Mapping[str, str]) -> Interpreter:
     for python in _that_run(_on_path(env), env):
         if python.has_torch and python.satisfies(request):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from dataclasses import replace
 from functools import cached_property
@@ -36,6 +37,8 @@ class Runner:
     """Runs each job once, however many others need it."""
 
     def __init__(self, plan: Plan, options: RunOptions) -> None:
+        if os.name != "posix":
+            raise CannotRunHere("jobs run on Linux and macOS. On Windows, use WSL.")
         self.plan = plan
         self.machine = Machine()
         self.options = replace(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import time
@@ -19,6 +20,7 @@ from cclmatrix.report import console
 from cclmatrix.retry import Transient
 
 _WRAPPER = Path(__file__).with_name("step.bash")
+_UNSET_VARIABLE = re.compile(r"(\w+): unbound variable")
 _OF_ONE_SHELL = {"_", "SHLVL", "PWD", "OLDPWD", "SHELLOPTS", "BASHOPTS"}
 
 
@@ -91,6 +93,8 @@ class Shell:
         exports, failure = self._collect("exports"), self._collect("failure")
         if finished.status:
             cause = f"{finished}{_failed_line(script, finished.status, failure)}"
+            if unset := _UNSET_VARIABLE.search(finished.last_line):
+                cause += f": {unset[1]} is not set. Put `set +u` before code that relies on that"
             raise (Transient if script.retry else CheckFailed)(cause)
         if exports:
             pairs = (entry.partition("=") for entry in exports.split("\0") if entry)

@@ -19,20 +19,18 @@ _LARGEST_FILE_READ = 64 * 1024 * 1024
 
 
 def describe_source(root: Path) -> Source:
-    top = git.top_folder(root)
+    # With no git, GitHub unpacks an archive in its workspace.
+    top = git.top_folder(root) or Path(os.environ.get("GITHUB_WORKSPACE") or root).resolve()
     changes = git.ask(root, "status", "--porcelain")
     remote = _remote_url(root)
     here = Source(
         repository=remote if re.match(r"[\w/]", remote) else None,
         commit=git.head_commit(root),
         dirty=None if changes is None else bool(changes),
-        folder="/".join(root.relative_to(top).parts) if top else "",
+        folder="/".join(root.relative_to(top).parts) if root.is_relative_to(top) else "",
         ref=as_line(git.ask(root, "symbolic-ref", "--quiet", "HEAD") or "") or None,
     )
-    workspace = Path(os.environ.get("GITHUB_WORKSPACE") or root).resolve()
-    if console.on_github() and root.is_relative_to(workspace):
-        return _with_github_facts(here, root.relative_to((top or workspace).resolve()))
-    return here
+    return _with_github_facts(here) if console.on_github() else here
 
 
 def tracked_files(root: Path) -> list[Path]:
@@ -83,7 +81,7 @@ def _remote_url(root: Path) -> str:
     return as_line(re.sub(r"^(https?://)[^/]*@", r"\1", url or ""))
 
 
-def _with_github_facts(here: Source, folder: Path) -> Source:
+def _with_github_facts(here: Source) -> Source:
     def variable(name: str) -> str | None:
         return as_line(os.environ.get(f"GITHUB_{name}", "")) or None
 
@@ -97,7 +95,7 @@ def _with_github_facts(here: Source, folder: Path) -> Source:
         repository=repository,
         commit=here.commit or (commit if git.OBJECT_NAME.fullmatch(commit) else None),
         dirty=here.dirty,
-        folder="/".join(folder.parts),
+        folder=here.folder,
         ref=variable("REF"),
         actor=variable("ACTOR"),
         head_repository=_head_repository(),

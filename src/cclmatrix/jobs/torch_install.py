@@ -73,13 +73,16 @@ def install_torch(torch: Torch, index: str, pip: Pip) -> dict[str, str]:
     return {name: installed[name].version for name in ("torch", *companions)}
 
 
-def constrain(versions: Mapping[str, str], path: Path, pip: Pip) -> None:
+def constrain(versions: Mapping[str, str], path: Path, pip: Pip, *, builds_too: bool) -> None:
     """Hold every later install to `versions`: ours, the scripts', and those of isolated builds."""
+    if not versions:
+        return
     path.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))
-    for setting in ("constraint", "build-constraint"):
-        pip.add_for_all_steps(setting, path.as_uri())  # a list that is split at spaces
-    for variable in ("UV_CONSTRAINT", "UV_BUILD_CONSTRAINT"):
-        pip.shell.env[variable] = f"{pip.shell.env.get(variable, '')} {path.as_uri()}".strip()
+    address = path.as_uri()  # these lists are split at spaces
+    for setting in ("constraint", "build-constraint") if builds_too else ("constraint",):
+        pip.add_for_all_steps(setting, address)
+        for_uv = f"UV_{setting.upper().replace('-', '_')}"
+        pip.shell.env[for_uv] = f"{pip.shell.env.get(for_uv, '')} {address}".strip()
 
 
 def still_available(versions: Mapping[str, str], pip: Pip) -> dict[str, str]:
