@@ -25,7 +25,7 @@ def test_the_quick_suite_passes_on_four_ranks_without_a_warning(tmp_path):
 
 
 def test_the_full_suite_finds_gloos_known_faults_and_nothing_else():
-    report = run_suite(level="full", ranks=2, skipped=["large", "long", "ddp_step"])
+    report = run_suite(level="full", ranks=2, skipped=["huge", "long", "ddp_step"])
     assert report.passed, report.summary
     known = with_status(report, "known_fault")
     strided = {result.case.operation for result in known if result.case.layout}

@@ -11,7 +11,7 @@ from cclmatrix.smoke.trial import GuardedTrial, whole_world
 def accepted_cases(world):
     limits = KnownLimits(Platform.of(world.setup))
     # Gloo refuses the last only after the send is on its way, which spoils the group.
-    cases = select("full", ["world"], ["large", "recv_any_source-empty"])
+    cases = select("full", ["world"], ["large", "huge", "recv_any_source-empty"])
     skipped = [case for case in cases if limits.reason_not_to_try(case)]
     accepted = []
     for case in skipped:

@@ -90,7 +90,8 @@ SIZES = ("empty", "one", "odd", "large")
 GROUPS = ("world", "split", "subset")
 
 _ODD_COUNT = 1021
-_LARGE_BYTES = 2 * 1024 * 1024  # past the sizes at which backends cut a message into segments
+# Backends change protocol with size, and cut a message of megabytes into segments.
+_BYTES = {"large": 512 * 1024, "huge": 8 * 1024 * 1024}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,10 +121,10 @@ class Case:
         return {"root_middle": group_size // 2, "root_last": group_size - 1}.get(self.root or "", 0)
 
     def count(self, chunks: int = 1) -> int:
-        """Elements in each chunk of a buffer. Only `large` shrinks as the chunks multiply."""
-        if self.size == "large":
+        """Elements in each chunk of a buffer. Large ones shrink as the chunks multiply."""
+        if self.size in _BYTES:
             itemsize = DTYPES[self.dtype].itemsize if self.dtype else 1
-            return _LARGE_BYTES // itemsize // chunks + 3
+            return _BYTES[self.size] // itemsize // chunks + 3
         return {"empty": 0, "one": 1}.get(self.size or "", _ODD_COUNT)
 
 

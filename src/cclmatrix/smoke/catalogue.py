@@ -140,6 +140,7 @@ def _full_tensor_cases(operation: str) -> Iterator[Case]:
         yield from (replace(plain, dtype=dtype.name, size=size) for size in _sizes(operation))
     for size, root, mode, group in itertools.product(_sizes(operation), roots, modes, GROUPS):
         yield replace(plain, size=size, root=root, mode=mode, group=group)
+    yield from (replace(plain, size="huge", mode=mode) for mode in modes)
     yield replace(plain, layout="strided")
 
 

@@ -47,32 +47,38 @@ class GuardedTensor:
             self._initial = final if initial is expected else _join(initial)
 
         gaps = len(self._initial) if strided else 0
-        self._guards = hashlib.shake_128(salt.encode()).digest(2 * _GUARD_BYTES + gaps)
-        self._host = self._lay_out(self._initial)
+        guards = hashlib.shake_128(salt.encode()).digest(2 * _GUARD_BYTES + gaps)
+        self._before, self._after = guards[:_GUARD_BYTES], guards[-_GUARD_BYTES:]
+        self._gaps = guards[_GUARD_BYTES:-_GUARD_BYTES]
+        self._host = bytearray().join((self._before, self._with_gaps(self._initial), self._after))
         self._memory = torch.frombuffer(self._host, dtype=getattr(torch, dtype.name)).to(device)
         edge = _GUARD_BYTES // dtype.itemsize
         self.tensor = self._memory[edge : -edge : self._stride]
 
-    def snapshot(self) -> bytearray:
+    def snapshot_if_unexpected(self) -> bytearray | None:
         """The memory as the next operation on the current stream would find it.
 
         The device is not synchronised first: that would hide a result that comes late.
         """
-        return self._host.copy() if self._memory.is_cpu else bytes_of(self._memory)
+        memory = self._host.copy() if self._memory.is_cpu else bytes_of(self._memory)
+        is_expected = (
+            self._expected is not None
+            and memory.startswith(self._with_gaps(self._expected), _GUARD_BYTES)
+            and memory.startswith(self._before)
+            and memory.endswith(self._after)
+        )
+        return None if is_expected else memory
 
     def find_fault(self, snapshot: bytearray) -> Fault | None:
-        if self._expected is not None and snapshot == self._lay_out(self._expected):
-            return None
         contents = self._contents(snapshot)
         return self._wrong_values(contents) or self._stray_writes(snapshot, contents)
 
-    def _lay_out(self, contents: bytes) -> bytearray:
-        if self._stride == 2:
-            size, gaps = self._dtype.itemsize, self._guards[2 * _GUARD_BYTES :]
-            starts = range(0, len(contents), size)
-            contents = b"".join(contents[at : at + size] + gaps[at : at + size] for at in starts)
-        before, after = self._guards[:_GUARD_BYTES], self._guards[_GUARD_BYTES : 2 * _GUARD_BYTES]
-        return bytearray().join((before, contents, after))
+    def _with_gaps(self, contents: bytes) -> bytes:
+        if self._stride == 1:
+            return contents
+        size = self._dtype.itemsize
+        starts = range(0, len(contents), size)
+        return b"".join(contents[at : at + size] + self._gaps[at : at + size] for at in starts)
 
     def _contents(self, snapshot: bytearray) -> bytes:
         inside, size = bytes(snapshot[_GUARD_BYTES:-_GUARD_BYTES]), self._dtype.itemsize
@@ -99,7 +105,7 @@ class GuardedTensor:
         )
 
     def _stray_writes(self, snapshot: bytearray, contents: bytes) -> Fault | None:
-        intact = self._lay_out(contents)
+        intact = self._before + self._with_gaps(contents) + self._after
         if snapshot == intact:
             return None
         changed = wrong_elements(self._elements(snapshot), self._elements(intact), 0).nonzero()

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import time
 import traceback
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -38,11 +41,23 @@ def main(
     world: World, level: str, wanted: Sequence[str], skipped: Sequence[str], seed: int
 ) -> None:
     """Send `[index, seconds, finding]` for each case. `results.Tally` reads them."""
+    _take_turns_if_crowded()
     suite = _Suite(world, seed)
     for index, case in enumerate(select(level, wanted, skipped)):
         started = time.perf_counter()
         finding = suite.run(case)
         world.send([index, round(time.perf_counter() - started, 6), finding and asdict(finding)])
+
+
+def _take_turns_if_crowded() -> None:
+    """Keep a woken thread from displacing a running one, when ranks outnumber cores.
+
+    Gloo's network thread would displace the one that holds its lock, and then spin on that lock.
+    """
+    with suppress(AttributeError, OSError):  # not Linux, or not allowed
+        if int(os.environ["LOCAL_WORLD_SIZE"]) >= len(os.sched_getaffinity(0)):
+            for thread in Path("/proc/self/task").iterdir():
+                os.sched_setscheduler(int(thread.name), os.SCHED_BATCH, os.sched_param(0))
 
 
 def _what_is_lacking(world: World) -> Iterator[str]:

@@ -120,6 +120,7 @@ class GuardedTrial(Trial):
 
     def first_fault(self) -> Fault | None:
         tensors = [tensor for siblings in self._tensors.values() for tensor in siblings]
-        snapshots = [tensor.snapshot() for tensor in tensors]  # all first: a late write must show
-        faults = map(GuardedTensor.find_fault, tensors, snapshots)
+        # All snapshots first, and outputs before inputs, so that a late write shows.
+        snapshots = [(tensor, tensor.snapshot_if_unexpected()) for tensor in tensors]
+        faults = (tensor.find_fault(snapshot) for tensor, snapshot in snapshots if snapshot)
         return next(filter(None, faults), None)
