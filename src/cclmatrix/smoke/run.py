@@ -148,7 +148,7 @@ def _check_barrier(case: Case, team: Team, store: Store) -> Fault | None:
     mark = f"late/{case.id}/{team.members[0]}"
     if team.rank == team.size - 1:
         time.sleep(_LATE_SECONDS)
-        store.set(mark, "")
+        store.add(mark, 1)  # unlike set, this returns only once the store has it
     if case.operation == "monitored_barrier":
         dist.monitored_barrier(team.group)
     else:
