@@ -99,6 +99,20 @@ def test_waits_as_long_as_a_rate_limit_asks(github, ci, pauses, status, message,
     assert pauses == [pytest.approx(wait, rel=0.2)]
 
 
+def test_a_secondary_limit_that_persists_is_backed_away_from(github, ci, pauses):
+    ci.route("", refusal(403, "You have exceeded a secondary rate limit"))
+    with pytest.raises(CannotRunHere, match="rate limit"):
+        GitHub().repository("acme/ci")
+    assert pauses == [60, 120]
+
+
+@pytest.mark.parametrize("location", ["file:///nowhere", "http://["])
+def test_a_redirect_to_no_web_address_is_an_error(ci, location):
+    ci.route("", Answer(302, headers={"Location": location}))
+    with pytest.raises(BadInput, match="no usable http"):
+        GitHub().repository("acme/ci")
+
+
 def test_a_long_rate_limit_is_told_instead_of_waited_for(github, ci, pauses):
     github.faults[ci.path] = [refusal(403, "API rate limit exceeded", spent_for(1800))]
     with pytest.raises(CannotRunHere, match="another 30 minutes"):

@@ -16,7 +16,7 @@ def no_account(monkeypatch, tmp_path):
     ("url", "api"),
     [
         ("https://github.com/a/b", "https://api.github.com"),
-        ("https://www.GitHub.com/a/b", "https://api.github.com"),
+        ("http://www.GitHub.com/a/b", "https://api.github.com"),
         ("https://acme.ghe.com/a/b", "https://api.acme.ghe.com"),
         ("https://git.example:8443/a/b", "https://git.example:8443/api/v3"),
         ("https://github.com@git.example/a/b", "https://git.example/api/v3"),
@@ -30,7 +30,6 @@ def test_api_address(url, api):
     ("settings", "url", "token"),
     [
         ({}, "https://github.com", "cloud"),
-        ({}, "http://github.com", None),
         ({}, "https://git.example", None),
         ({}, "https://other.ghe.com", None),
         ({}, "https://github.com.example", None),

@@ -47,6 +47,8 @@ def fetch_artifact(runs: Runs, artifact: Artifact, folder: Path, *, max_bytes: i
             )
         except Gone:
             raise Gone(f"{title} has expired.") from None
+        except OSError as error:
+            raise CannotRunHere(f"cannot save {title} in {scratch}: {error.strerror}") from None
         unpack(archive, folder, title=title, max_bytes=max_bytes)
 
 

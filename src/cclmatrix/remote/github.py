@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from email.utils import parsedate_to_datetime
 from functools import cached_property
+from itertools import count
 from typing import TypeVar
 from urllib.parse import quote, urlencode
 
@@ -14,6 +15,7 @@ import pydantic
 import requests
 
 from cclmatrix.errors import BadInput, CannotRunHere, CheckFailed
+from cclmatrix.jobs.records import as_line
 from cclmatrix.remote.hosts import Host
 from cclmatrix.remote.http import Bearer, Http, body, origin, printable_url, status_text
 from cclmatrix.retry import Transient
@@ -103,15 +105,17 @@ class GitHub:
         return self.host.find_token()
 
     def _request(self, url: str, handle: Callable[[requests.Response], T], accept: str) -> T:
+        unstated_waits = (_SECONDARY_LIMIT_WAIT * 2**times for times in count())
+
         def checked(response: requests.Response) -> T:
             if not response.ok:
-                raise self._explain(response)
+                raise self._explain(response, unstated_waits)
             return handle(response)
 
         headers = {"Accept": accept, "X-GitHub-Api-Version": _API_VERSION}
         return self._http.get(url, checked, headers=headers, auth=Bearer(self.token))
 
-    def _explain(self, response: requests.Response) -> Exception:
+    def _explain(self, response: requests.Response, unstated_waits: Iterator[int]) -> Exception:
         status = response.status_code
         if origin(response.url) != origin(self.host.api):
             # A signed link lasts a minute, and asking the API again gives a new one.
@@ -119,7 +123,8 @@ class GitHub:
         what = printable_url(response.url).removeprefix(self.host.api).removeprefix("/repos/")
         message = _message(response)
         sign_in = "" if self.token else f" {self.host.how_to_sign_in}"
-        if status in (403, 429) and (wait := _rate_limit_wait(response, message)) is not None:
+        if status == 429 or (status == 403 and _is_rate_limit(response, message)):
+            wait = _stated_wait(response) or next(unstated_waits)
             if wait <= _LONGEST_WAIT:
                 return Transient("rate limited", wait=wait)
             return CannotRunHere(
@@ -160,21 +165,23 @@ def _parse(response: requests.Response, shape: type[T]) -> T:
 
 def _message(response: requests.Response) -> str:
     try:
-        return _Refusal.model_validate_json(body(response)).message
+        return as_line(_Refusal.model_validate_json(body(response)).message)
     except pydantic.ValidationError:
         return status_text(response)
 
 
-def _rate_limit_wait(response: requests.Response, message: str) -> float | None:
-    """Seconds to wait, in the order of GitHub's guide; None when this is no rate limit."""
+def _is_rate_limit(response: requests.Response, message: str) -> bool:
+    return _stated_wait(response) is not None or "rate limit" in message.lower()
+
+
+def _stated_wait(response: requests.Response) -> float | None:
+    """In seconds, and in the order of GitHub's guide."""
     headers = response.headers
     if headers.get("Retry-After", "").isdecimal():
-        return int(headers["Retry-After"])
+        return max(int(headers["Retry-After"]), 1)
     reset = headers.get("X-RateLimit-Reset", "")
     if headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
         return max(int(reset) - _server_time(response), 1)
-    if response.status_code == 429 or "rate limit" in message.lower():
-        return _SECONDARY_LIMIT_WAIT
     return None
 
 

@@ -23,7 +23,8 @@ class Host:
 
     @classmethod
     def of(cls, url: str) -> Host:
-        return cls(origin(url).replace("://www.github.com", "://github.com"))
+        public = origin(url).partition("://")[2] in ("github.com", "www.github.com")
+        return cls(GITHUB_COM if public else origin(url))
 
     @classmethod
     def default(cls) -> Host:

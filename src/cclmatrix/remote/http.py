@@ -103,13 +103,14 @@ class Http:
             result = outcome.get(timeout=self._timeout)
         except queue.Empty:
             raise self._silence(url, f"no answer within {self._timeout:g} s") from None
+        if isinstance(result, ValueError):  # requests lets some of urllib's through unwrapped
+            raise BadInput(f"{printable_url(url)} is, or leads to, no usable http or https URL.")
         if isinstance(result, Exception):
             raise result
         return result
 
     def _explain(self, error: requests.RequestException, url: str) -> Exception:
-        if isinstance(error, ValueError):
-            return BadInput(f"{printable_url(url)} is not a usable http or https URL.")
+        url = str(error.request.url) if error.request else url  # after a redirect, another host's
         if isinstance(error, requests.TooManyRedirects):
             return CheckFailed(f"{printable_url(url)} redirects without end.")
         causes = list(_causes(error))

@@ -30,6 +30,8 @@ def update_of(github: GitHub, key: str, current: Pin | None, *, major: bool) -> 
         allowed = [tag for tag in newer if major or version_numbers(tag)[0] == numbers[0]]
         held_back = newer[-1] if len(allowed) < len(newer) else None
         version = allowed[-1] if allowed else version
+    elif not version:  # adopted from a line without a comment
+        version = ["", *releases(github, repository)][-1]
     if not version:
         return None
     pin = Pin(commit=commit_of(github, repository, version), version=version)

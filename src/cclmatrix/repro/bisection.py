@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 import shutil
 import tempfile
@@ -25,6 +26,7 @@ from cclmatrix.repro.versions import Offer, offer_for, public
 
 # A torch that does not import, or is the wrong build, is not installed to any purpose either.
 _INSTALLING_TORCH = ("torch", "check")
+_BEFORE_TORCH = ("container", "needs", "prepare", "python")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +78,8 @@ def bisect(plan: Plan, job: Job, good: Version, bad: Version, options: RunOption
             )
             if outcome.status == "cannot-run":
                 raise CannotRunHere(f"with torch {version}, {outcome.headline}")
+            if outcome.phase in _BEFORE_TORCH:
+                raise CheckFailed(f"before any torch was installed, {outcome.headline}")
             trial = Trial(version=version, outcome=outcome, logs=logs / outcome.job.id)
             trials[version] = trial
             console.say(f"torch {version}: {trial.verdict}")
@@ -130,7 +134,7 @@ def _conclude(boundary: Boundary[Version], trials: dict[Version, Trial]) -> None
         raise CheckFailed("none of these versions could be installed.")
     if not bad:
         raise CheckFailed(f"no version fails: the job passes with {good}, the newest that ran.")
-    logs = f"Its logs: {trials[bad].logs}"
+    logs = f"Its logs: {os.path.relpath(trials[bad].logs)}"
     if not good:
         raise CheckFailed(
             f"no version passes: the job fails with {bad}, the oldest that ran. {logs}"

@@ -45,7 +45,9 @@ class Reproduction:
         """Say what ran, and whose code running it again would run."""
         lock, source = self.original.lock, self.original.lock.source
         console.say(f"{lock.job} {_ending(lock)} on {lock.started}")
-        commit = f"{source.commit[:12]} {self._commit.headline() or ''}" if source.commit else None
+        commit = None
+        if source.commit or not self.here:
+            commit = f"{self._commit.name[:12]} {self._commit.headline() or ''}"
         facts = {
             "failure": lock.failure,
             "commit": commit,
@@ -74,7 +76,8 @@ class Reproduction:
         plan = self._todays_plan() if self.here else self._plan_at_commit()
         job = plan.job(lock.job)
         pins = pins_of(lock, job, self.unpinned)
-        ranks = self.options.ranks or (None if lock.ranks == job.ranks else lock.ranks)
+        overridden = not self.here and lock.ranks != job.ranks  # by `run --ranks`
+        ranks = self.options.ranks or (lock.ranks if overridden else None)
         state = self.folder / "jobs"
         options = replace(self.options, state=state, seed=lock.seed, ranks=ranks, pins=pins)
         self._require_fit_machine(plan, options)
@@ -86,7 +89,12 @@ class Reproduction:
             ready = self.reuse_wheels and built.gather(
                 self.original, needs, self.downloads, Path(scratch)
             )
-            outcome = self._run(plan, replace(options, artifacts=Path(scratch) if ready else None))
+            with_wheels = replace(options, artifacts=Path(scratch) if ready else None)
+            outcome = self._run(plan, with_wheels)
+            if pins.image and outcome.phase == "container" and not outcome.lock.image:
+                console.warn(f"{pins.image} cannot be had; taking what its tag names today")
+                pins = replace(pins, image=None)
+                outcome = self._run(plan, replace(with_wheels, pins=pins))
         if substitute := self._substitute_torch(plan, outcome):
             console.warn(f"torch {pins.torch} is no longer available; taking {substitute}")
             # Wheels built against one torch do not load in another, so the needs run too.
@@ -113,7 +121,7 @@ class Reproduction:
         name = "-".join([commit.name[:12], *([lock.torch.version] if lock.torch else [])])
         folder = self.folder / "source" / lock.job / name
         commit.check_out(folder)
-        console.say(f"checked out in {folder}")
+        console.say(f"checked out in {os.path.relpath(folder)}")
         root = find_root(folder / lock.source.folder)
         if not root or not root.is_relative_to(folder):
             raise BadInput(f"commit {commit.name[:12]} has no matrix in ./{lock.source.folder}.")
