@@ -42,8 +42,8 @@ jobs:
       ${{ (github.event_name != 'schedule' || !github.event.repository.fork)
       && github.event_name == 'schedule' }}
     permissions:
-      contents: read # linux_job_v3.yml asks for it, whatever its inputs
-      id-token: write # linux_job_v3.yml asks for it, whatever its inputs
+      contents: read # linux_job_v3.yml asks for it in its own `permissions`
+      id-token: write # linux_job_v3.yml asks for it in its own `permissions`
     uses: pytorch/test-infra/.github/workflows/linux_job_v3.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
       job-name: test-nccl-cuda13.2-py3.12-nightly

@@ -1,24 +1,16 @@
 """The inspecting job's real scripts, in a real repository."""
 
-import subprocess
-
 import pytest
+from support.clones import Clone
 from support.projects import PROJECT
 from support.rendering import jobs_of, run_step
 
 
-def git(root, *arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    return subprocess.check_output(["git", *identity, *arguments], cwd=root, text=True).strip()
-
-
 def commit(root, name):
-    (root / name).parent.mkdir(parents=True, exist_ok=True)
-    (root / name).write_text("changed")
-    git(root, "init", "--quiet")
-    git(root, "commit", "--quiet", "--allow-empty", "--message=before")
-    git(root, "add", "--", name)
-    git(root, "commit", "--quiet", "--message=after")
+    clone = Clone(root)
+    clone.commit("Before")
+    clone.commit("After", {name: "changed"})
+    return clone
 
 
 def changed(root, paths, file, **env):
@@ -65,8 +57,7 @@ def test_an_image_is_tagged_with_a_folders_tree_hash(tmp_path):
     project = PROJECT + "  own: {labels: x, container: 'ghcr.io/o/ci:{tree:my docker}'}"
     jobs = jobs_of(tmp_path, "backend: gloo\non: push\ntargets: {runner: own}", project)
     step = jobs["inspect-x"]["steps"][1]
-    commit(tmp_path, "my docker/Dockerfile")
-    tree = git(tmp_path, "rev-parse", "HEAD:my docker")
+    tree = commit(tmp_path, "my docker/Dockerfile").git("rev-parse", "HEAD:my docker")
     assert run_step(step, step["env"], tmp_path).stdout == f"tree-1={tree}\n"
     image = jobs["test-x-stable"]["container"]["image"]
     assert image == "ghcr.io/o/ci:${{ needs.inspect-x.outputs.tree-1 }}"

@@ -83,8 +83,8 @@ jobs:
       && needs.inspect-cuda.outputs.changed != 'false'
       && !(contains(github.event.pull_request.labels.*.name, 'ciflow/rocm')) }}
     permissions:
-      contents: read # linux_job_v3.yml asks for it, whatever its inputs
-      id-token: write # linux_job_v3.yml asks for it, whatever its inputs
+      contents: read # linux_job_v3.yml asks for it in its own `permissions`
+      id-token: write # linux_job_v3.yml asks for it in its own `permissions`
     uses: pytorch/test-infra/.github/workflows/linux_job_v3.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
       job-name: test-cuda-cuda13.0-nightly
@@ -109,8 +109,8 @@ jobs:
       && needs.inspect-cuda.outputs.changed != 'false'
       && !(contains(github.event.pull_request.labels.*.name, 'ciflow/rocm')) }}
     permissions:
-      contents: read # linux_job_v3.yml asks for it, whatever its inputs
-      id-token: write # linux_job_v3.yml asks for it, whatever its inputs
+      contents: read # linux_job_v3.yml asks for it in its own `permissions`
+      id-token: write # linux_job_v3.yml asks for it in its own `permissions`
     uses: pytorch/test-infra/.github/workflows/linux_job_v3.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     secrets: inherit # zizmor: ignore[secrets-inherit] the callee declares none; see secrets-env
     with:
@@ -137,8 +137,8 @@ jobs:
       && needs.inspect-cuda.outputs.changed != 'false'
       && !(contains(github.event.pull_request.labels.*.name, 'ciflow/rocm')) }}
     permissions:
-      contents: read # linux_job_v3.yml asks for it, whatever its inputs
-      id-token: write # linux_job_v3.yml asks for it, whatever its inputs
+      contents: read # linux_job_v3.yml asks for it in its own `permissions`
+      id-token: write # linux_job_v3.yml asks for it in its own `permissions`
     uses: pytorch/test-infra/.github/workflows/linux_job_v3.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
       job-name: recovery-cuda-cuda13.0-nightly

@@ -27,17 +27,19 @@ fail() {
   exit 3
 }
 
-# pip words a missing version and an index that is down alike; only its retry warnings differ.
+# pip reports a missing version and an index that is down alike. Only its own log tells them apart.
 is_permanent() {
-  ! grep -qiE 'retrying|connection|timed out|incomplete|do not match the hashes|50[0-9]' "$1" &&
-    grep -qiE 'no matching distribution|invalid requirement|not installable|no such file|404' "$1"
+  local outage='Retrying \(|(5..|429) (Server Error|Client Error|error responses)|Connection(Reset)?Error'
+  local mistake='No matching distribution|Invalid requirement|not installable|No such file|404 Client'
+  ! grep -qE "$outage" "$@" && grep -qE "$mistake" "$@"
 }
 
 with_retries() {
-  local attempt pause log=$scratch/last-command.log
+  local attempt pause log=$scratch/output.log pip_log=$scratch/pip.log
   for ((attempt = 1; ; attempt++)); do
-    "$@" 2>&1 | tee "$log" >&2 && return
-    if ((attempt >= attempts)) || is_permanent "$log"; then return 1; fi
+    : >"$pip_log"
+    PIP_LOG=$pip_log "$@" 2>&1 | tee "$log" >&2 && return
+    if ((attempt >= attempts)) || is_permanent "$log" "$pip_log"; then return 1; fi
     pause=$(awk "BEGIN { p = $delay * $factor ^ ($attempt - 1); if (p > $max_delay) p = $max_delay
                          print p * (1 - $jitter * $RANDOM / 32768) }")
     echo "bootstrap: attempt $attempt of $attempts failed; trying again in $pause s" >&2
@@ -91,9 +93,9 @@ from pathlib import Path
 page = os.environ.get("PIP_INDEX_URL", "https://pypi.org/simple").rstrip("/") + "/pip/"
 links = urllib.request.urlopen(page, timeout=60).read().decode()
 # Every pip 25 runs on every Python that we support.
-wheels = re.findall(r'href="([^"]*pip-25\.[\d.]+-py3-none-any\.whl)(?:#sha256=(\w+))?"', links)
+wheels = re.findall(r'href="([^"]*pip-25\.[\w.]+-py3-none-any\.whl)(?:#sha256=(\w+))?"', links)
 if not wheels:
-    sys.exit(f"no matching distribution: {page} lists no wheel of pip 25")
+    sys.exit(f"No matching distribution: {page} lists no wheel of pip 25")
 link, digest = wheels[-1]
 wheel = urllib.request.urlopen(urllib.parse.urljoin(page, link), timeout=60).read()
 if digest and hashlib.sha256(wheel).hexdigest() != digest:
