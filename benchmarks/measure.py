@@ -1,10 +1,14 @@
 """Time whole commands side by side, so that each figure is a ratio from one run."""
 
+import os
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
+
+# An editable install would otherwise compile its source on each run, as no installed peer does.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 CCLMATRIX = (sys.executable, "-m", "cclmatrix")
 

@@ -16,6 +16,8 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith(_OUTSIDE_SETTINGS) or name == "PYTEST_PLUGINS":
             del os.environ[name]
+    # Or each of the hundreds of programs that the tests start compiles its source again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["CCLMATRIX_ENGINE"] = "podman"
 
 

@@ -13,6 +13,7 @@ from cclmatrix import cli
 from cclmatrix.errors import CclmatrixError
 from cclmatrix.matrix.load import load_plan
 from cclmatrix.matrix.plan import Job
+from cclmatrix.report import console
 
 
 def register(root: Path | str | None = None) -> None:
@@ -34,7 +35,7 @@ def register(root: Path | str | None = None) -> None:
         plan = load_plan(start)
     except CclmatrixError as error:
         # Raising would take the noxfile's own sessions down with ours.
-        click.echo(f"cclmatrix: no job sessions, because of the matrix:\n{error}", err=True)
+        console.note(f"cclmatrix: no job sessions, because of the matrix:\n{error}")
         return
     for name, jobs in plan.groups.items():
         about = (

@@ -23,13 +23,17 @@ def say(text: str = "") -> None:
     print(text, flush=True)
 
 
+def note(text: str) -> None:
+    """A remark beside output that a program will read."""
+    print(text, file=sys.stderr, flush=True)
+
+
 def warn(text: str) -> None:
-    line = workflow_command("warning", text) if on_github() else f"warning: {text}"
-    print(line, file=sys.stderr, flush=True)
+    note(workflow_command("warning", text) if on_github() else f"warning: {text}")
 
 
 def error(text: str) -> None:
-    print(workflow_command("error", text) if on_github() else text, file=sys.stderr, flush=True)
+    note(workflow_command("error", text) if on_github() else text)
 
 
 @contextmanager
