@@ -11,6 +11,7 @@ from cclmatrix.errors import BadFile
 from cclmatrix.matrix.load import load_plan
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+NOXFILE = "from cclmatrix.nox import register\n\nregister()\n"
 
 PROJECT = """\
 tool: "."
