@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from cclmatrix.errors import BadFile, Problem, did_you_mean
+from cclmatrix.errors import BadFile, Place, Problem, did_you_mean
 from cclmatrix.lint.files import name_from
 from cclmatrix.lint.finding import Finding
-from cclmatrix.lint.rules import RULES, UNKNOWN_RULE, UNREADABLE_FILE
+from cclmatrix.lint.rules import RULES, UNKNOWN_RULE, UNREADABLE_FILE, possible_need
 from cclmatrix.lint.silence import Comment, read_comments, silenced_by_comment, silenced_by_setting
 from cclmatrix.lint.subject import Subject
 from cclmatrix.permissions.callees import Address, Callees, Fetch, is_remote
-from cclmatrix.permissions.model import Workflow, read_workflow
+from cclmatrix.permissions.model import Workflow, is_blank, read_workflow
 from cclmatrix.permissions.settings import read_settings
-from cclmatrix.permissions.walk import Walker
+from cclmatrix.permissions.walk import TooMuchWork, Walker
 from cclmatrix.yamlfile import Mapping, parse_yaml, read_text
 
 
@@ -39,13 +39,19 @@ class Linter:
                 findings += self._findings(name, read_text(path, name).text)
             except BadFile as error:
                 findings += _unreadable(error.problems)
+            except TooMuchWork as error:
+                findings.append(UNREADABLE_FILE.finding(Place(name), str(error)))
         return self._finish(findings)
 
     def lint_text(self, name: str, text: str) -> list[Finding]:
-        """Lint a workflow that is not on disk yet. Raises `BadFile` if it is not YAML."""
+        """Lint a workflow that is not on disk yet. Raises `BadInput` if it cannot be read."""
         return self._finish(list(self._findings(name, text)))
 
     def _findings(self, name: str, text: str) -> Iterator[Finding]:
+        if text.strip() and is_blank(text):
+            message = "the whole file is commented out, and GitHub reports it as invalid."
+            yield UNREADABLE_FILE.finding(Place(name), message, severity="warning")
+            return
         problems: list[Problem] = []
         root = parse_yaml(text, name, problems)
         comments = read_comments(name, text)
@@ -74,8 +80,13 @@ class Linter:
         while self._callees.unreadable:
             findings += _unreadable(self._callees.unreadable.pop().problems)
         distinct: dict[object, Finding] = {}
+        # What is only possible in a callee by itself may be certain once a caller is linted.
+        certain = {(found.place, found.job) for found in findings if found.grants}
         for finding in findings:
-            if not self._is_silenced(finding):
+            settled = (
+                finding.rule == possible_need.RULE.id and (finding.place, finding.job) in certain
+            )
+            if not settled and not self._is_silenced(finding):
                 key = (finding.place, finding.rule, finding.job or "", finding.message)
                 distinct.setdefault(key, finding)
         return sorted(distinct.values(), key=lambda finding: (finding.place, finding.rule))

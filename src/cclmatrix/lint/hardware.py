@@ -84,14 +84,18 @@ def _job_container(job: Job, context: Context, words: str) -> GpuContainer | Non
     flags = " ".join([flags, *entries(node, "env")])
     labels = spelled(child(job.node, "runs-on"), context)
     vendor = _vendor_by_flags(flags)
-    if vendor is None and not _HOSTED_LABEL.fullmatch(labels):
-        on_a_gpu = _GPU_LABEL.search(labels) or ("cpu" not in labels and _USES_A_GPU.search(words))
-        named = (vendor for vendor, pattern in _IMAGES.items() if pattern.search(image))
-        vendor = next(named, None) if on_a_gpu else None
+    if vendor or _is_on_a_gpu(labels, words):
+        vendor = next((each for each, pattern in _IMAGES.items() if pattern.search(image)), vendor)
     if vendor is None:
         return None
     place = job.node.key_places["container"]
     return GpuContainer(place=place, job=job, vendor=vendor, flags=flags, is_script=False)
+
+
+def _is_on_a_gpu(labels: str, words: str) -> bool:
+    if _HOSTED_LABEL.fullmatch(labels):
+        return False
+    return bool(_GPU_LABEL.search(labels) or ("cpu" not in labels and _USES_A_GPU.search(words)))
 
 
 def _script_containers(job: Job) -> Iterator[GpuContainer]:

@@ -31,10 +31,11 @@ class Shortfall:
     def finding(self, rule: Rule, consequence: str = "") -> Finding:
         need, job = self.need, self.job
         own = (link.place for link in need.chain if link.place.path == job.place.path)
+        verb = "may need" if need.force is Force.POSSIBLE else "needs"
         lines = [f"  {scope}: {level}" for scope, level in self.mended.items()]
         finding = rule.finding(
             next(own, job.place),
-            f"job '{job.name}' needs `{need.scope}: {need.level}`, but "
+            f"job '{job.name}' {verb} `{need.scope}: {need.level}`, but "
             f"{_why_not(job, need.scope)}. {self.excuse or consequence}".rstrip(),
             job=job.name,
             chain=need.chain,
@@ -69,14 +70,16 @@ def _every_shortfall(subject: Subject) -> Iterator[Shortfall]:
         for outermost, needs in jobs.items():
             for need in needs.found:
                 job = need.decided_by or outermost
-                if need.force is Force.POSSIBLE or need.scope not in SCOPES:
+                if need.force is Force.OPTIONAL or need.scope not in SCOPES:
                     continue
                 if job.block and job.block.grants(need.scope, need.level):
                     continue
                 if not job.block and _default_will_do(need, occasion.event, default):
                     continue
                 excuse = ""
-                if need.force is Force.TOLERATED:
+                if need.force is Force.POSSIBLE:
+                    excuse = "That turns on a value that is known only at run time."
+                elif need.force is Force.TOLERATED:
                     excuse = "`continue-on-error` hides the failure."
                 elif job.block is None:
                     excuse = _excuse_for_no_block(needs, occasion.event, subject)
@@ -100,8 +103,9 @@ def _excuse_for_no_block(needs: Needs, event: str, subject: Subject) -> str:
     return ""
 
 
-def _gravity(shortfall: Shortfall) -> tuple[bool, ...]:
-    return (not shortfall.excuse, shortfall.need.level == "write", shortfall.need.declared)
+def _gravity(shortfall: Shortfall) -> tuple[int, ...]:
+    need = shortfall.need
+    return (not shortfall.excuse, need.force, need.level == "write", need.declared)
 
 
 def _grants_to_keep(job: Job, subject: Subject) -> dict[str, str]:

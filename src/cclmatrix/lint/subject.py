@@ -15,7 +15,7 @@ from cclmatrix.permissions.needs import Needs
 from cclmatrix.permissions.rows import matrix_rows
 from cclmatrix.permissions.scopes import Block
 from cclmatrix.permissions.settings import Settings
-from cclmatrix.permissions.walk import Walker
+from cclmatrix.permissions.walk import MAX_VISITS, TooMuchWork, Walker
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,10 +27,9 @@ class Subject:
 
     @cached_property
     def needs(self) -> dict[Occasion, dict[Job, Needs]]:
-        return {
-            occasion: self.walker.workflow_needs(self.workflow, occasion.context)
-            for occasion in occasions(self.workflow)
-        }
+        kinds = list(occasions(self.workflow))
+        found = self.walker.workflow_needs(self.workflow, (kind.context for kind in kinds))
+        return dict(zip(kinds, found, strict=True))
 
     @cached_property
     def needs_in_any_run(self) -> dict[Job, Needs]:
@@ -57,6 +56,15 @@ class Subject:
 
     def rows(self, job: Job) -> Iterator[Context]:
         """The job's context in each row of its matrix, whatever the event."""
+        return (with_env(job.node, context) for context in self._rows[job])
+
+    @cached_property
+    def _rows(self) -> dict[Job, list[Context]]:
         outer = with_env(self.workflow.node, {})
-        for row in matrix_rows(job, outer):
-            yield with_env(job.node, {**outer, "matrix": row})
+        rows: dict[Job, list[Context]] = {}
+        count = 0
+        for job in self.workflow.jobs.values():
+            rows[job] = [{**outer, "matrix": row} for row in matrix_rows(job, outer)]
+            if (count := count + len(rows[job])) > MAX_VISITS:
+                raise TooMuchWork
+        return rows

@@ -96,12 +96,12 @@ def as_the_table_sees(values: Value) -> Value:
 
 def with_env(owner: Node, context: Context) -> Context:
     """The context inside a workflow, a job or a step that may have an `env`."""
+    if "env" not in entries(owner):
+        return context
     added = {
         name.lower(): as_text(value_of(node, context))
         for name, node in entries(owner, "env").items()
     }
-    if not added:
-        return context
     outer = context.get("env", Unknown(Doubt.STATE, "env"))
     assert isinstance(outer, Partial | Unknown)
     env = (

@@ -32,7 +32,7 @@ def listed_needs(clauses: Sequence[Clause], call: Call, context: Context, *, sha
                 scope=scope,
                 level=level,
                 chain=(Link(place=call.place, text=cause),),
-                force=Force.POSSIBLE if clause.optional else force_of(applies, shared=shared),
+                force=Force.OPTIONAL if clause.optional else force_of(applies, shared=shared),
                 declared=clause.declared,
                 default_may_do=clause.default_may_do,
                 aws=aws if scope == ID_TOKEN else None,

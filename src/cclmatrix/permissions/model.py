@@ -107,6 +107,11 @@ def text(node: Node | None, *keys: str) -> str:
     return node.text if isinstance(node, Scalar) and not node.is_null else ""
 
 
+def is_blank(source: str) -> bool:
+    """Whether a file holds nothing but comments."""
+    return all(line.lstrip()[:1] in ("", "#") for line in source.splitlines())
+
+
 def is_empty(node: Node | None) -> bool:
     return node is None or (isinstance(node, Scalar) and node.is_null)
 

@@ -18,9 +18,10 @@ FORK_CODE = "fork code"
 class Force(IntEnum):
     """What follows when a need is not met."""
 
-    POSSIBLE = 0  # we cannot tell whether it arises, or the callee does without
-    TOLERATED = 1  # a step fails, under `continue-on-error`
-    REQUIRED = 2  # the job fails
+    OPTIONAL = 0  # the callee does without
+    POSSIBLE = 1  # we cannot tell whether it arises
+    TOLERATED = 2  # one of the job's own steps fails, under `continue-on-error`
+    REQUIRED = 3  # the job fails
 
 
 def force_of(condition: Value, *, shared: bool) -> Force:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cclmatrix.errors import BadFile, Place, Problem
-from cclmatrix.permissions.model import is_empty, items, text
+from cclmatrix.permissions.model import is_blank, is_empty, items, text
 from cclmatrix.permissions.table import Table, built_in_table, known_keys, read_flag, read_table
 from cclmatrix.yamlfile import Mapping, Node, parse_yaml, read_text
 
@@ -35,7 +35,7 @@ def read_settings(root: Path) -> Settings:
     if len(names) > 1:
         raise BadFile([Problem(Place(names[1]), f"{names[0]} exists too. Keep one of them.")])
     source = read_text(root / names[0], names[0]).text if names else ""
-    if all(line.strip()[:1] in ("", "#") for line in source.splitlines()):
+    if is_blank(source):
         return Settings()
     problems: list[Problem] = []
     node = parse_yaml(source, names[0], problems)

@@ -116,7 +116,7 @@ class Subjects:
                 audience=_written(audience) if truth(audience) is not False else DEFAULT_AUDIENCE,
                 environment=_environment(environment),
             )
-            for job, needs in self._walker.workflow_needs(workflow, context).items()
+            for job, needs in self._walker.workflow_needs(workflow, [context])[0].items()
             for need in needs.found
             if need.aws
             for role in options_of(need.aws.role)

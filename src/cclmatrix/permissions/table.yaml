@@ -59,6 +59,10 @@ sigstore/gh-action-sigstore-python:
   permissions: {id-token: write}
   when: "!inputs.identity-token"
   why: signs with the job's identity
+slsa-framework/slsa-github-generator/.github/workflows/generator_generic_slsa3.yml:
+  permissions: {id-token: write}
+  why: asks for it in its own `permissions`
+  declared: true
 rust-lang/crates-io-auth-action:
   permissions: {id-token: write}
   why: signs in to crates.io as a trusted publisher
@@ -99,6 +103,10 @@ pytorch/test-infra/.github/workflows/build_wheels_macos.yml: *builds-wheels
 pytorch/test-infra/.github/workflows/build_wheels_windows.yml: *builds-wheels
 pytorch/test-infra/.github/workflows/mobile_job.yml: *declares-a-token
 pytorch/test-infra/.github/workflows/upload_benchmark_results.yml: *declares-a-token
+pytorch/test-infra/.github/workflows/_claude-code.yml:
+  permissions: {contents: read, id-token: write, issues: write, pull-requests: write}
+  why: asks for it in its own `permissions`
+  declared: true
 pytorch/pytorch/.github/actions/ecr-login: &ecr
   permissions: {id-token: write}
   why: signs in to ECR by OIDC
@@ -113,6 +121,10 @@ actions/checkout:
     !inputs.ssh-key && (!inputs.token || inputs.token == github.token)
     && (!inputs.repository || inputs.repository == github.repository)
   why: checks out the repository
+anthropics/claude-code-action:
+  permissions: {id-token: write}
+  when: "!inputs.github_token"
+  why: trades the job's identity for its app's token
 actions/download-artifact:
   permissions: {actions: read}
   when: inputs.run-id && inputs.github-token && inputs.github-token == github.token

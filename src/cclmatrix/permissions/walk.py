@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from cclmatrix.errors import Place
+from cclmatrix.errors import BadInput, Place
 from cclmatrix.permissions import forkcode
 from cclmatrix.permissions.callees import Address, Callees, address_of
 from cclmatrix.permissions.evaluate import Context, holds, value_of
@@ -23,7 +23,8 @@ from cclmatrix.permissions.values import Doubt, Unknown, as_text, doubt_of, trut
 from cclmatrix.permissions.workspace import Workspace
 
 MAX_DEPTH = 64  # GitHub stops at 10
-MAX_VISITS = 20_000  # to steps and callees, from one job; the rest of it is then unknown
+MAX_VISITS = 20_000  # to jobs, rows and steps that may have a need, for one workflow
+_GLANCE = 0.1  # what a visit counts for when nothing is evaluated
 
 _CONTEXTS = (
     "env",
@@ -38,6 +39,13 @@ _CONTEXTS = (
     "vars",
 )
 _ANY_RUN = {name: Unknown(Doubt.ANY, name) for name in _CONTEXTS}
+
+
+class TooMuchWork(BadInput):
+    def __init__(self) -> None:
+        super().__init__(
+            f"its events, matrix rows and callees multiply past the limit of {MAX_VISITS} steps."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,17 +65,25 @@ class Walker:
         self._callees = callees
         self._known: dict[tuple[Address, Workspace, str], Needs] = {}
         self._constant: dict[tuple[Job, bool], Needs | None] = {}
-        self._visits = 0
+        self._visits = 0.0
 
-    def workflow_needs(self, workflow: Workflow, context: Context) -> dict[Job, Needs]:
-        """The needs of each job, in a run that starts with `context`."""
-        return dict(self._jobs(workflow, _Frame(context=context)))
+    def workflow_needs(self, workflow: Workflow, runs: Iterable[Context]) -> list[dict[Job, Needs]]:
+        """The needs of each job, in each run. Raises `TooMuchWork`."""
+        self._visits = 0
+        return [dict(self._jobs(workflow, _Frame(context=context))) for context in runs]
 
     def job_needs(self, job: Job, context: Context) -> Needs:
         """The needs of a job by itself, whatever its `if` and its `needs`."""
+        self._visits = 0
         return self._job(job, _Frame(context=context))
 
+    def _count(self, visits: float = 1) -> None:
+        self._visits += visits
+        if self._visits > MAX_VISITS:
+            raise TooMuchWork
+
     def _jobs(self, workflow: Workflow, frame: _Frame) -> Iterator[tuple[Job, Needs]]:
+        self._count(len(workflow.jobs) * _GLANCE)
         reached = reached_jobs(workflow, with_env(workflow.node, frame.context))
         for job in workflow.jobs.values():
             if job in reached:
@@ -80,8 +96,6 @@ class Walker:
                     yield job, Needs(declared)
 
     def _job(self, job: Job, frame: _Frame) -> Needs:
-        if not frame.stack:
-            self._visits = 0
         needs = self._whatever_the_run(job, frame)
         if needs is None:
             rows = ({**frame.context, "matrix": row} for row in matrix_rows(job, frame.context))
@@ -101,6 +115,7 @@ class Walker:
         return self._constant[key]
 
     def _row(self, job: Job, frame: _Frame) -> Needs:
+        self._count()
         if job.uses:
             return self._call(job, frame)
         context = with_env(job.node, frame.context)
@@ -112,7 +127,6 @@ class Walker:
         return needs.each(lambda n: replace(n, aws=n.aws and replace(n.aws, environment=name)))
 
     def _call(self, job: Job, frame: _Frame) -> Needs:
-        self._visits += 1
         call = read_call(job.node, frame.context)
         listed = self._listed(call, frame)
         if listed and forkcode.trusts_a_fork(frame.context) and forkcode.checks_out_the_fork(call):
@@ -150,12 +164,11 @@ class Walker:
     def _steps(self, steps: Sequence[Step], frame: _Frame) -> Needs:
         parts: list[Needs] = []
         for step in steps:
-            self._visits += 1
-            if self._visits > MAX_VISITS:
-                return Needs.union([*parts, UNSEEN])
             if (plain := self._without_a_need(step, frame)) is not None:
+                self._count(_GLANCE)
                 parts.append(plain)
                 continue
+            self._count()
             context = with_env(step.node, frame.context)
             runs = holds(text(step.node, "if"), context)
             if runs is False:
@@ -167,8 +180,8 @@ class Walker:
             )
             tolerated = truth(value_of(child(step.node, "continue-on-error"), context))
             if tolerated is not False:
-                sure = tolerated is True and not frame.stack
-                needs = needs.at_most(Force.TOLERATED if sure else Force.POSSIBLE)
+                hidden = Force.OPTIONAL if frame.stack else Force.TOLERATED
+                needs = needs.at_most(hidden if tolerated is True else Force.POSSIBLE)
             parts.append(needs.at_most(force_of(runs, shared=bool(frame.stack))))
         return Needs.union(parts)
 
@@ -210,6 +223,7 @@ class Walker:
         address, action = composite
         context = frame.contexts("github", "secrets", "env", "matrix")
         context = {**context, "inputs": action_inputs(action.node, call.inputs, context)}
+        context = _ANY_RUN if frame.context is _ANY_RUN else context
         walk = partial(self._steps, action.steps)
         return self._inside(address, context, frame, walk).through(call.link)
 
@@ -220,7 +234,7 @@ class Walker:
             return Needs((Need(scope=ID_TOKEN, level="write", chain=(link,)),))
         parts = [UNSEEN if use.may_use else NOTHING]
         for name in use.files:
-            self._visits += 1
+            self._count(_GLANCE)
             address = frame.workspace.find(name)
             source = self._callees.text(address) if address and not address.repository else None
             if address is None or source is None:
@@ -245,16 +259,13 @@ class Walker:
         self, address: Address, context: Context, frame: _Frame, walk: Callable[[_Frame], Needs]
     ) -> Needs:
         """Walk a callee once for each way in which it is called."""
-        if address in frame.stack or len(frame.stack) >= MAX_DEPTH or self._visits > MAX_VISITS:
+        if address in frame.stack or len(frame.stack) >= MAX_DEPTH:
             return UNSEEN
         key = (address, frame.workspace, "" if context is _ANY_RUN else repr(context))
-        if key in self._known:
-            return self._known[key]
-        home, stack = replace(address, path=""), (*frame.stack, address)
-        needs = walk(replace(frame, context=context, home=home, stack=stack))
-        if self._visits <= MAX_VISITS:
-            self._known[key] = needs
-        return needs
+        if key not in self._known:
+            home, stack = replace(address, path=""), (*frame.stack, address)
+            self._known[key] = walk(replace(frame, context=context, home=home, stack=stack))
+        return self._known[key]
 
 
 def _is_constant(need: Need) -> bool:

@@ -59,7 +59,12 @@ class Workspace:
             return self
         folder = posixpath.normpath(path or _TOP)
         source: Address | None = None
-        if not repository or any(map(_is_this_repository, options_of(repository))):
+        # Workflows often spell out their own repository, or take it as an input, for the top.
+        if (
+            folder == _TOP
+            or not repository
+            or any(map(_is_this_repository, options_of(repository)))
+        ):
             source = Address()
         elif isinstance(repository, str) and isinstance(ref, str | None):
             source = Address(repository=repository, ref=ref or "HEAD")

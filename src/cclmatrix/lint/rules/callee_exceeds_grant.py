@@ -11,8 +11,12 @@ from cclmatrix.lint.subject import Subject
 
 def _check(subject: Subject) -> Iterator[Finding]:
     for shortfall in shortfalls(subject):
-        if shortfall.need.declared:
-            yield shortfall.finding(RULE, "GitHub refuses the whole file before any job starts.")
+        if not shortfall.need.declared:
+            continue
+        consequence = "GitHub refuses the whole file before any job starts."
+        if not shortfall.job.block and not subject.settings.default_token:
+            consequence += " (If the default token is read-write, set `default-token: write`.)"
+        yield shortfall.finding(RULE, consequence)
 
 
 RULE = Rule(

@@ -49,10 +49,13 @@ def _token_of(job: Job) -> str:
 
 
 def _waits_for_approval(job: Job, workflow: Workflow) -> bool:
-    upstream = [job]
-    for each in upstream:
-        upstream += {workflow.jobs[n] for n in each.needs if n in workflow.jobs} - set(upstream)
-    # What the job itself does before the checkout counts, and anything that it waits for.
+    names = {job.name.lower()}
+    upstream = []
+    for each in reversed(workflow.in_order_of_need):
+        if each.name.lower() in names:
+            upstream.append(each)
+            names.update(each.needs)
+    # The job's first step may check who asks, and so may anything that the job waits for.
     conditions = [text(each.node, "if") for each in upstream]
     conditions += (f"{step.uses} {text(step.node, 'if')}" for step in job.steps[:1])
     conditions += (scalar.text for each in upstream[1:] for scalar in scalars(each.node))

@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from cclmatrix.lint.finding import Finding, Rule
 from cclmatrix.lint.shortfall import shortfalls
 from cclmatrix.lint.subject import Subject
+from cclmatrix.permissions.needs import Force
 
 
 def _check(subject: Subject) -> Iterator[Finding]:
     for shortfall in shortfalls(subject):
         need = shortfall.need
-        if need.level == "read" and not need.declared and not subject.settings.private:
+        if need.declared or need.force is Force.POSSIBLE:
+            continue
+        if need.level == "read" and not subject.settings.private:
             yield shortfall.finding(RULE, "This works only while the repository is public.")
 
 

@@ -17,7 +17,7 @@ from cclmatrix.permissions.values import as_text
 from cclmatrix.yamlfile import Node, Scalar
 
 _HOST = "download.pytorch.org"
-_INDEX = re.compile(r"^[^#\n]*?download\.pytorch\.org/whl/(?:(?:nightly|test)/)?([\w.${]*)", re.M)
+_INDEX = re.compile(r"#.*|download\.pytorch\.org/whl/(?:(?:nightly|test)/)?([\w.${]+)")
 _WHEEL_TAG = re.compile(r"cpu|cu\d+|rocm[\d.]*\d")
 _VERSION = re.compile(r"\d+(\.\d+)*")
 _IMAGE_VERSIONS = {
@@ -62,7 +62,7 @@ def _index_tags(job: Job, context: Context) -> Iterator[tuple[str, Place]]:
     for scalar in (scalar for part in parts for scalar in scalars(part)):
         if _HOST in scalar.text or "${{" in scalar.text:
             script = spelled(scalar, context)
-            for tag in _INDEX.findall(script) if _HOST in script else ():
+            for tag in filter(None, _INDEX.findall(script)):  # a comment gives an empty one
                 yield tag, _line_of(f"/{tag}", scalar)
 
 
