@@ -86,6 +86,12 @@ def test_an_operation_that_is_missing_is_a_failure_and_the_rest_go_on():
     assert {fault.kind for fault in missing.faults.values()} == {"error"}
 
 
+def test_cases_that_fail_in_the_same_words_are_printed_once(capsys):
+    run_suite("all_to_all_single-world-odd", backend="faithful", ranks=2).print()
+    [title] = [line for line in capsys.readouterr().out.splitlines() if line.startswith("FAILED ")]
+    assert title == "FAILED all_to_all_single-float32-odd-sync-world and 9 more alike"
+
+
 def test_a_hang_fails_its_case_and_leaves_the_rest_not_run():
     wanted = (PLAIN_SUM, "broadcast-float64", "barrier-sync-world")
     report = run_suite(*wanted, backend="stuck", timeout=3)

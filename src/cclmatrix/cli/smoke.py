@@ -36,7 +36,13 @@ _RANK_MODULE = "cclmatrix.smoke.run"
     "--skip", "skipped", metavar="PATTERN", multiple=True, help="Leave such cases out. Repeatable."
 )
 @click.option("--list", "list_only", is_flag=True, help="Print the selected cases' ids, and stop.")
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Of the inputs.")
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    metavar="N",
+    help="Changes the inputs. The default is 0.",
+)
 @world_options
 @junit_option
 def command(
@@ -54,7 +60,7 @@ def command(
 
     \b
     Examples:
-      cclmatrix smoke                            the backend that suits this machine
+      cclmatrix smoke
       cclmatrix smoke --backend rccl --level full
       cclmatrix smoke --case all_reduce-bfloat16 --case 'all_gather*-async'
       cclmatrix smoke --import my_backend --backend mine --case broadcast

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -64,16 +65,15 @@ class SuiteReport:
         for reason, results in self._by_reason("known_fault").items():
             operations = dict.fromkeys(result.case.operation for result in results)
             console.say(f"known upstream fault: {reason} ({', '.join(operations)})")
-        failures = [result for result in self._with("failed") if result.faults]
-        for result in failures[:_FAILURES_SHOWN]:
-            text = self._failure_text(result, most_ranks=_RANKS_SHOWN)
-            console.say(f"FAILED {result.case.id}\n  " + text.replace("\n", "\n  "))
+        failures = self._unlike_failures()
+        for title, text in failures[:_FAILURES_SHOWN]:
+            console.say(f"FAILED {title}\n{textwrap.indent(text, '  ')}")
             if console.on_github():
-                console.say(workflow_command("error", text, title=result.case.id))
+                console.say(workflow_command("error", text, title=title))
         if len(failures) > _FAILURES_SHOWN:
             console.say(f"... and {len(failures) - _FAILURES_SHOWN} more; --json lists them all")
-        if failures:
-            console.say(f"reproduce: {self._command_for(failures[0])}")
+        for result in self._with("failed")[:1]:
+            console.say(f"reproduce: {self._command_for(result)}")
         if self._shortfall:
             console.error("\n  ".join([self._shortfall, *map(str, self._by_reason("unsupported"))]))
         verdict = "passed" if self.passed else "FAILED"
@@ -106,9 +106,8 @@ class SuiteReport:
         sections = [markdown_text(counts_text(self.results))]
         if self._shortfall:
             sections.append(self._shortfall)
-        for result in self._with("failed")[:_FAILURES_SHOWN]:
-            text = self._failure_text(result, most_ranks=_RANKS_SHOWN)
-            sections.append(markdown_code_block(f"{result.case.id}\n{text}"))
+        for title, text in self._unlike_failures()[:_FAILURES_SHOWN]:
+            sections.append(markdown_code_block(f"{title}\n{text}"))
         sections += [
             _operation_by_dtype(self.results),
             "Cases: ✓ passed, ✗ failed, ⚠ known upstream fault, n/a unsupported, … not run.",
@@ -140,6 +139,17 @@ class SuiteReport:
             {"case": result.case.id, "rank": rank, **asdict(fault), "reason": result.reason}
             for result in self._with(status)
             for rank, fault in result.faults.items()
+        ]
+
+    def _unlike_failures(self) -> list[tuple[str, str]]:
+        """A title and a text for each. One missing feature fails many cases in the same words."""
+        ids_by_text = defaultdict(list)
+        for result in self._with("failed"):
+            if result.faults:
+                ids_by_text[self._failure_text(result, _RANKS_SHOWN)].append(result.case.id)
+        return [
+            (f"{first} and {len(others)} more alike" if others else first, text)
+            for text, (first, *others) in ids_by_text.items()
         ]
 
     def _failure_text(self, result: CaseResult, most_ranks: int | None = None) -> str:
