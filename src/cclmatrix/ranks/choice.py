@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from cclmatrix.backends import BACKENDS, GLOO, Backend
+from cclmatrix.backends import BACKENDS, GLOO, VENDORS, Backend
 from cclmatrix.errors import BadInput, CannotRunHere, did_you_mean
 from cclmatrix.ranks.spec import AUTO, Environment, Request, Setup, TooFewDevices
 
@@ -55,6 +55,11 @@ def choose(request: Request, machine: Machine) -> Setup:
     device = request.device or (known.device if known else _usual_device(name, machine))
     if known and known.vendor and device != known.device:
         raise BadInput(f"{title} runs on {known.device}, not on {device}; leave out --device")
+    if device not in (types := ["cpu", *(v.device for v in VENDORS), *machine.devices]):
+        raise BadInput(
+            f"unknown device '{device}'. It is a type without an index: "
+            f"{', '.join(dict.fromkeys(types))}."
+        )
     devices = machine.devices.get(device, [])
     if device != "cpu" and not devices:
         raise TooFewDevices(

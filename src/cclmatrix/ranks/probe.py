@@ -50,7 +50,10 @@ def _inspect(torch: Any, device: str | None) -> Machine:
         if name not in ("undefined", "fake")
         if name not in built or getattr(dist, f"is_{name}_available", bool)()
     }
-    kinds = {device, *(kind for each in backends.values() for kind in each)}
+    kinds = {
+        device if hasattr(torch, device or "") else None,
+        *(kind for each in backends.values() for kind in each),
+    }
     library = next((b for b in BACKENDS.values() if vendor and b.vendor is vendor), None)
     version = library and library.torch_name in backends and _library_version(torch, library.name)
     return Machine(

@@ -140,24 +140,25 @@ def _exit_quickly(status: int) -> NoReturn:
     try:
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
-        _flush_files()
-        main_globals = vars(sys.modules["__main__"])
-        for name, value in reversed(list(main_globals.items())):
-            if _has_finalizer(value):
-                main_globals[name] = None
-        _flush_files()
+        # The server froze its objects, so these are only those that the program made.
+        objects = gc.get_objects()
+        types = set(map(type, objects))
+        file_types = {kind for kind in types if issubclass(kind, io.IOBase)}
+        finalized = {
+            kind
+            for kind in types
+            if hasattr(kind, "__del__") and kind.__module__ not in ("_io", "builtins")
+        }
+        files = [*(each for each in objects if type(each) in file_types), sys.stdout, sys.stderr]
+        _call("flush", files)
+        _call("__del__", [each for each in objects if type(each) in finalized])
+        _call("flush", files)
         processes.flush_c_streams()
     finally:
         os._exit(status)
 
 
-def _has_finalizer(value: object) -> bool:
-    return hasattr(type(value), "__del__") and not issubclass(type(value), io.IOBase)
-
-
-def _flush_files() -> None:
-    # The server froze its objects, so this walks only those that the program made.
-    for value in (*gc.get_objects(), sys.stdout, sys.stderr):
-        if io.IOBase in type(value).__mro__ or type(value).__module__ == "_io":
-            with suppress(Exception):
-                value.flush()
+def _call(method: str, objects: list[Any]) -> None:
+    for each in objects:
+        with suppress(Exception):
+            getattr(each, method)()

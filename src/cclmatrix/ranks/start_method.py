@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -58,9 +59,8 @@ def _scan(node: ast.AST, file: Path, root: Path, seen: set[Path]) -> Iterator[_E
             yield file, child
         elif not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
             yield from _scan(child, file, root, seen)
-        elif _imports_torch(child):  # then it runs before torch is there, and what precedes it too
-            later = _scan(child, file, root, seen)
-            yield next(later, None) or (file, child)
+        elif _imports_torch(child):  # it may be called at any later point
+            yield from filter(None, itertools.islice(_scan(child, file, root, seen), 1))
 
 
 def _imported(statement: ast.Import | ast.ImportFrom) -> list[str]:
@@ -80,7 +80,11 @@ def _imports_torch(function: ast.AST) -> bool:
 def _sets_something(statement: ast.stmt) -> bool:
     """A call made for its effect, or a change to something other than a plain name."""
     if isinstance(statement, ast.Expr):
-        return isinstance(statement.value, ast.Call)
+        # `main()` and the like set nothing themselves.
+        call = statement.value
+        return isinstance(call, ast.Call) and ast.unparse(call.func) not in ("main", "print")
+    if isinstance(statement, ast.Assign) and "CDLL" in ast.dump(statement.value):
+        return True
     if isinstance(statement, ast.Assign | ast.Delete):
         return any(isinstance(t, ast.Subscript | ast.Attribute) for t in statement.targets)
     return isinstance(statement, ast.AugAssign) and not isinstance(statement.target, ast.Name)

@@ -1,0 +1,59 @@
+import pytest
+
+from cclmatrix.errors import BadInput
+from cclmatrix.ranks.placement import detect, first_host
+
+TORCHRUN = {"RANK": "3", "WORLD_SIZE": "4", "MASTER_ADDR": "a", "MASTER_PORT": "29500"}
+SRUN = {
+    "SLURM_JOB_ID": "7",
+    "SLURM_STEP_ID": "0",
+    "SLURM_PROCID": "6",
+    "SLURM_NODEID": "3",
+    "SLURM_STEP_NUM_TASKS": "7",
+    "SLURM_STEP_TASKS_PER_NODE": "2(x3),1",
+    "MASTER_ADDR": "a",
+}
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {},
+        {"MASTER_ADDR": "a", "RANK": "0"},
+        {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "2", "SLURM_PROCID": "0"},  # a batch script
+        {**SRUN, "SLURM_STEP_NUM_TASKS": "1", "SLURM_PROCID": "0"},
+    ],
+)
+def test_alone(env):
+    assert detect(env) is None
+
+
+def test_torchrun_inside_srun_is_torchrun():
+    assert detect({**SRUN, **TORCHRUN}).engine == "torchrun"
+
+
+def test_each_step_of_slurm_meets_at_its_own_port():
+    placement = detect(SRUN)
+    assert (placement.task, placement.tasks, placement.local_tasks) == (6, 7, 1)
+    assert placement.port != detect({**SRUN, "SLURM_STEP_ID": "1"}).port
+
+
+@pytest.mark.parametrize(
+    ("hostlist", "first"),
+    [("n1", "n1"), ("gpu[07-09,12],cpu1", "gpu07"), ("a,b[1-2]", "a"), ("r[1,2]n[3-4]", "r1n3")],
+)
+def test_the_first_host(hostlist, first):
+    assert first_host(hostlist) == first
+
+
+def test_ranks_are_shared_equally():
+    assert detect(TORCHRUN).ranks_for_each_task(None) == 1
+    assert detect(TORCHRUN).ranks_for_each_task(8) == 2
+    with pytest.raises(BadInput, match="6 ranks cannot be shared among the 4 tasks"):
+        detect(TORCHRUN).ranks_for_each_task(6)
+
+
+@pytest.mark.parametrize("rank", ["x", "4"])
+def test_nonsense_in_the_environment(rank):
+    with pytest.raises(BadInput, match="environment"):
+        detect({**TORCHRUN, "RANK": rank})
