@@ -90,6 +90,17 @@ def test_github_and_not_the_lock_says_whose_code_it_is(actions, look):
     assert "nor a merge of it" not in look(run.url)
 
 
+def test_the_images_digest_is_taken_from_the_log(actions, look):
+    pulls = {"postgres:17": "1" * 64, "rocm/dev:7.2": "2" * 64}
+    log = "".join(
+        f"Digest: sha256:{digest}\nStatus: Downloaded newer image for {name}\n"
+        for name, digest in pulls.items()
+    )
+    files = results(image={"name": "docker.io/rocm/dev:7.2"})
+    url = actions.add_run().add_job(JOB, files=files, log=log)
+    assert f"docker.io/rocm/dev:7.2@sha256:{'2' * 64}" in look(url)
+
+
 @pytest.mark.parametrize(
     ("log", "cause"),
     [

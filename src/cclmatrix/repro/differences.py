@@ -30,13 +30,17 @@ def run_differences(then: Lock, here: Lock) -> list[Difference]:
     # A run that stopped before it had an environment lacks all of it, which is no news.
     if then.python and here.python:
         found += _unequal(_environment(then), _environment(here))
+    if then.failure and here.failure:
+        found += _unequal({"failure": then.failure}, {"failure": here.failure})
     return found
 
 
 def show(differences: list[Difference], then: str) -> None:
     if differences:
         rows = ((each.what, each.then, each.here) for each in differences)
-        console.table(("What differs", then, "Here"), (list(map(as_line, row)) for row in rows))
+        console.table(
+            ("What differs", f"In {then}", "Here"), (list(map(as_line, row)) for row in rows)
+        )
     else:
         console.say("nothing that a lock records differs")
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import re
 import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from cclmatrix.errors import BadInput, CheckFailed
-from cclmatrix.jobs.lock import LOCK_NAME, Lock, read_lock
+from cclmatrix.errors import BadInput, CclmatrixError, CheckFailed
+from cclmatrix.jobs.lock import LOCK_NAME, Image, Lock, read_lock
 from cclmatrix.jobs.source import sha256_of
 from cclmatrix.remote.archive import fetch_artifact, unpack
 from cclmatrix.remote.github import Gone, NotFound
@@ -18,6 +19,7 @@ from cclmatrix.repro.clues import explain
 from cclmatrix.repro.failures import CiJob
 
 _CLOCK_SLACK = timedelta(seconds=5)  # jobs and artifacts are timed by different services
+_PULLED = re.compile(r"Digest: (sha256:[0-9a-f]{64})\r?\n.{0,40}Status: [\w ]{1,40} for (\S+)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,5 +129,17 @@ def _as_github_tells_it(found: Original, runs: Runs, chosen: CiJob) -> Original:
                 f"the run was for commit {run.head_sha[:12]}, and the lock's is neither that "
                 "nor a merge of it"
             )
-    lock = found.lock.model_copy(update={"source": source})
+    image = _with_digest(found.lock.image, runs, chosen.job)
+    lock = found.lock.model_copy(update={"source": source, "image": image})
     return Original(lock=lock, folder=found.folder, doubt=doubt)
+
+
+def _with_digest(image: Image | None, runs: Runs, job: RunJob) -> Image | None:
+    """Inside its container a job cannot learn the digest, but docker printed it when pulling."""
+    if image and not image.digest:
+        familiar = re.sub(r"^docker\.io/(library/)?", "", image.name)
+        with suppress(CclmatrixError):
+            for digest, name in _PULLED.findall(runs.log(job)):
+                if name in (familiar, f"{familiar}:latest"):
+                    return Image(name=image.name, digest=digest)
+    return image

@@ -51,7 +51,8 @@ class Reproduction:
         facts = {
             "failure": lock.failure,
             "commit": commit,
-            "repository": " ".join(filter(None, [source.repository, source.ref])),
+            "repository": source.repository,
+            "ref": source.ref,
             "code from": source.head_repository,
             "started by": source.actor,
             "Python": lock.python,
@@ -158,7 +159,7 @@ class Reproduction:
             differences.show(differences.run_differences(then, here), place)
             if not self.options.shell:
                 console.say(_verdict(then, here, place, fix=self.here))
-        outcome.raise_unless_passed()
+        replace(outcome, commands=()).raise_unless_passed()  # the user has just run one
 
 
 def _ending(lock: Lock) -> str:
