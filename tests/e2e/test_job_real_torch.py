@@ -63,7 +63,8 @@ def test_at_the_stages_timeout_the_suite_still_leaves_its_diagnosis(project):
     project.write("""
         targets: [{runner: cpu, torch: preinstalled}]
         env: {PYTHONPATH: .}
-        stages: {test: {smoke: {ranks: 2, cases: all_reduce, import: stuck, timeout: 1h}, timeout: 30s}}
+        stages:
+          test: {smoke: {ranks: 2, cases: all_reduce, import: stuck, timeout: 1h}, timeout: 30s}
     """)
     (project.root / "stuck.py").write_text(STUCK)
     assert "timed out in smoke" in project.run(JOB, status=1)

@@ -22,6 +22,7 @@ from cclmatrix.jobs.records import (
     Record,
     RelativePath,
     Sha256,
+    as_line,
     read_document,
 )
 from cclmatrix.jobs.results import uploadable
@@ -95,6 +96,8 @@ def collect(
             leftovers = " but wheels from before this build" if found else ""
             raise CheckFailed(f"`artifacts`: '{pattern}' matches no file{leftovers}")
         for name, path in built.items():
+            if name != as_line(name):
+                raise CheckFailed(f"`artifacts`: the name {name!a} is not printable text")
             if chosen.setdefault(name, path) != path:
                 raise CheckFailed(f"`artifacts`: {chosen[name]} and {path} would both be '{name}'")
     files = {}

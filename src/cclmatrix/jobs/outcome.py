@@ -17,7 +17,7 @@ from cclmatrix.report.escape import markdown_code_block, markdown_table, markdow
 
 _VERBS = {
     "passed": "passed",
-    "prepared": "was prepared and its shell left",
+    "prepared": "has ended with its shell",
     "failed": "failed",
     "timed-out": "timed out",
     "cancelled": "was cancelled",

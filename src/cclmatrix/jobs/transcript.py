@@ -25,17 +25,20 @@ def transcript(path: Path, secrets: Secrets) -> Iterator[None]:
 class _Tee(io.StringIO):
     def __init__(self, terminal: TextIO, log: TextIO, secrets: Secrets) -> None:
         super().__init__()
-        self._terminal = terminal
+        self._terminal: TextIO | None = terminal
         self._log = log
         self._secrets = secrets
 
     def write(self, text: str) -> int:
         masked = self._secrets.mask(text)
-        encoding = self._terminal.encoding or "utf-8"
-        for stream, shown in (
-            (self._log, masked),
-            (self._terminal, masked.encode(encoding, "replace").decode(encoding)),
-        ):
-            stream.write(shown)
-            stream.flush()
+        self._log.write(masked)
+        self._log.flush()
+        if self._terminal:
+            encoding = self._terminal.encoding or "utf-8"
+            try:
+                self._terminal.write(masked.encode(encoding, "replace").decode(encoding))
+                self._terminal.flush()
+            except OSError:
+                self._terminal = None  # a closed pipe ends the job, and spares the clearing up
+                raise
         return len(text)
