@@ -1,12 +1,5 @@
 import pytest
-from support.github import FakeGitHub
-
-
-@pytest.fixture
-def github(monkeypatch):
-    with FakeGitHub() as github:
-        github.sign_in(monkeypatch)
-        yield github
+from support.github import signed_in_github  # noqa: F401
 
 
 @pytest.fixture

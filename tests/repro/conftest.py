@@ -1,18 +1,11 @@
 import pytest
 from click.testing import CliRunner
 from support.clones import Clone
-from support.github import FakeGitHub
+from support.github import signed_in_github  # noqa: F401
 from support.github_runs import FakeActions
 from support.wheel_index import WheelIndex
 
 from cclmatrix.cli import main
-
-
-@pytest.fixture
-def github(monkeypatch):
-    with FakeGitHub() as github:
-        github.sign_in(monkeypatch)
-        yield github
 
 
 @pytest.fixture

@@ -6,7 +6,12 @@ import os
 import pytest
 from support.clones import Clone, files_below
 from support.github_runs import zipped
+from support.locks import make_lock
 from support.projects import run_module
+
+from cclmatrix.matrix.load import load_plan
+from cclmatrix.repro.built import gather
+from cclmatrix.repro.original import Downloads, Original
 
 BUILD, TEST = "build-gloo-none", "test-gloo-none"
 MATRIX = """
@@ -78,19 +83,30 @@ def test_from_a_pull_request_to_the_same_failure_and_on_to_a_fix(ci, github, act
     assert len(github.storage.requests) == downloads
 
 
-@pytest.mark.parametrize("loss", ["expired", "replaced"])
-def test_a_build_that_is_lost_runs_again(ci, run, mine, loss):
-    if loss == "expired":
-        run.expire(run.artifacts[-1])
-    else:
-        manifest = json.loads((ci.results / BUILD / "manifest.json").read_text())
-        other = json.dumps(manifest | {"commit": "b" * 40})
-        run.add_artifact(BUILD, zipped({f"{BUILD}/manifest.json": other}))
-        del run.artifacts[-1]
+def test_a_build_that_has_expired_runs_again(run, mine):
+    run.expire(run.artifacts[-1])
     output = mine.cclmatrix("repro", run.url, "--yes", status=1)
     assert f"{BUILD} will be built here" in output
     assert "compiling" in output
     assert "Reproduced" in output
+
+
+def test_another_build_is_not_taken_for_the_one_that_was_tested(ci, run, tmp_path):
+    manifest = json.loads((ci.results / BUILD / "manifest.json").read_text())
+    run.add_artifact(
+        BUILD, zipped({f"{BUILD}/manifest.json": json.dumps(manifest | {"commit": "b" * 40})})
+    )
+    source = {"commit": ci.head, "run_url": run.url}
+    lock = make_lock(source=source, started=run.artifacts[1]["created_at"].replace("Z", "+00:00"))
+
+    def is_spared(folder):
+        downloads = Downloads(folder=folder, max_bytes=10**6)
+        needs = [load_plan(ci.root).job(BUILD)]
+        return gather(Original(lock=lock, folder=folder / TEST), needs, downloads, folder / "built")
+
+    assert is_spared(tmp_path / "with both attempts")
+    del run.artifacts[-1]
+    assert not is_spared(tmp_path / "with the later one")
 
 
 def test_nox_reproduces_a_local_lock_with_the_build_beside_it(ci):

@@ -9,6 +9,7 @@ import base64
 from itertools import count
 from urllib.parse import urlencode
 
+import pytest
 from support.loopback import Answer, Loopback, json_answer
 
 TOKEN = "ghs_loopbackToken0123456789"
@@ -32,6 +33,13 @@ def refusal(status, message, headers=None):
         "status": str(status),
     }
     return json_answer(body, status, headers)
+
+
+@pytest.fixture(name="github")
+def signed_in_github(monkeypatch):
+    with FakeGitHub() as github:
+        github.sign_in(monkeypatch)
+        yield github
 
 
 class FakeGitHub(Loopback):
