@@ -63,7 +63,7 @@ def command(
         if fix:
             from cclmatrix.lint.fix import fix_files
 
-            fix_files(root, files, fetch, console.say if format_name == "text" else console.warn)
+            fix_files(root, files, fetch, console.note)
         findings += [
             seen_from(base, root, found) for found in Linter(root, fetch).lint_files(files)
         ]

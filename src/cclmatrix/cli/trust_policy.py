@@ -86,7 +86,7 @@ def command(
         return
     for policy in policies:
         jobs = sorted({f"{Path(each.workflow).name}: {each.job}" for each in policy.assumptions})
-        click.echo("\n  ".join([f"{policy.role} is assumed by", *jobs]), err=True)
+        console.note("\n  ".join([f"{policy.role} is assumed by", *jobs]))
         console.say(json.dumps(policy.document, indent=2))
         for note in dict.fromkeys(policy.notes):
             console.warn(note)

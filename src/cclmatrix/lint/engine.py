@@ -15,7 +15,8 @@ from cclmatrix.lint.subject import Subject
 from cclmatrix.permissions.callees import Address, Callees, Fetch, is_remote
 from cclmatrix.permissions.model import Workflow, is_blank, read_workflow
 from cclmatrix.permissions.settings import read_settings
-from cclmatrix.permissions.walk import TooMuchWork, Walker
+from cclmatrix.permissions.trail import TooMuchWork
+from cclmatrix.permissions.walk import Walker
 from cclmatrix.yamlfile import Mapping, parse_yaml, read_text
 
 

@@ -15,7 +15,8 @@ from cclmatrix.permissions.needs import Needs
 from cclmatrix.permissions.rows import matrix_rows
 from cclmatrix.permissions.scopes import Block
 from cclmatrix.permissions.settings import Settings
-from cclmatrix.permissions.walk import MAX_VISITS, TooMuchWork, Walker
+from cclmatrix.permissions.trail import MAX_VISITS, TooMuchWork
+from cclmatrix.permissions.walk import Walker
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ CALLED = "workflow_call"
 # Events whose run belongs to the pull request's merge ref, and gets no token for a fork.
 PULL_REQUEST_EVENTS = ("pull_request", "pull_request_review", "pull_request_review_comment")
 
+_MAX_EVENTS = 64  # GitHub has fewer
 _STATUS_FUNCTION = re.compile(r"\b(always|success|failure|cancelled)\s*\(", re.IGNORECASE)
 _LOOKS_FOR_A_FORK = re.compile(r"fork|head\.repo|head_repo|author_association|secrets\.", re.I)
 _LITERAL_START = re.compile(r"(?:[^*?+\[\\](?!\?))*")
@@ -43,7 +45,7 @@ class Occasion:
 
 
 def occasions(workflow: Workflow) -> Iterator[Occasion]:
-    for event, settings in workflow.events.items():
+    for event, settings in itertools.islice(workflow.events.items(), _MAX_EVENTS):
         github = Unknown(Doubt.RUN, "github") if event == CALLED else _github(event, settings, None)
         context = {"github": github, "inputs": _inputs(event, settings)}
         yield Occasion(event=event, context=context)

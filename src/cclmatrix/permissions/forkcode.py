@@ -20,7 +20,7 @@ _SWITCHES = re.compile(
 # Reading a fork's files, with git or grep, is what the event is for.
 _RUNS_THE_TREE = re.compile(
     r"(?:^|[;&|(] *|\b(?:sudo|then|do|time) +)(?:\./|(?:make|cmake|ninja|bazel|npm|npx|yarn|pnpm"
-    r"|bun|pip3? install(?= +(?:-[er] |\.))|uv|poetry|pdm|python[\d.]*|pytest|tox|nox|bash|sh|source"
+    r"|bun|pip3? install(?= +(?:-[er] |\.))|uv|poetry|python[\d.]*|pytest|tox|nox|bash|sh|source"
     r"|node|cargo|go|mvn|gradle|dotnet|bundle|rake|pre-commit|terraform|docker build|just)\b)",
     re.MULTILINE,
 )

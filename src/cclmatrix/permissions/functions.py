@@ -24,7 +24,7 @@ from cclmatrix.permissions.values import (
     truth,
 )
 
-_MAX_TEXT = 100_000  # a value that is doubled at every level must stop somewhere
+_MAX_TEXT = 25_000  # a value that is doubled at every level must stop somewhere
 
 
 def from_data(data: object) -> Value:

@@ -9,7 +9,7 @@ from cclmatrix.permissions.evaluate import Context, value_of
 from cclmatrix.permissions.model import Job, child
 from cclmatrix.permissions.values import HIDDEN, Partial, Value, as_text, doubt_of
 
-_MAX_COMBINATIONS = 4096  # GitHub runs 256 at most, but counts them after `exclude`
+_MAX_COMBINATIONS = 1024  # GitHub runs 256 at most, but counts them after `exclude`
 _MAX_COMPARISONS = 200_000
 
 Row = dict[str, Value]

@@ -21,9 +21,8 @@ _REQUESTS = re.compile(
 )
 # Programs that take the token by themselves when it is there, or that run scripts of their own.
 _MAY_REQUEST = re.compile(
-    rf"{_VARIABLE}|oidc|id.token|publish|release|deploy|\bsign\b|cosign|sigstore|attest|twine"
-    r"|\bgem push|\bdepot\b|\bchainctl\b|\bmake\b|\bjust\b|\b(?:npm|pnpm|bun) run|\byarn\b|\bnpx\b",
-    re.IGNORECASE,
+    r"oidc|id.?token|publish|release|deploy|\bsign\b|cosign|sigstore|attest|twine"
+    r"|\bgem push|\bdepot\b|\bchainctl\b|\bmake\b|\bjust\b|\b(?:npm|pnpm|bun) run|\byarn\b|\bnpx\b"
 )
 _BRANCHES = re.compile(
     r"^[ \t]*(?:case |def |(?:async )?function |elif |\w+ ?\(\) *\{)", re.MULTILINE
@@ -45,7 +44,7 @@ def read_script(script: str) -> ScriptUse:
     script = _COMMENT.sub("", script).replace("\\\n", " ")
     return ScriptUse(
         requires=_requirement(script),
-        may_use=bool(_MAY_REQUEST.search(script)),
+        may_use=bool(_MAY_REQUEST.search(script.lower())),
         branches=bool(_BRANCHES.search(script)),
         files=tuple(dict.fromkeys(_SCRIPT_FILE.findall(_WORKSPACE.sub("./", script)))),
     )
@@ -54,6 +53,8 @@ def read_script(script: str) -> ScriptUse:
 def _requirement(script: str) -> str:
     if match := _REQUESTS.search(script):
         return f"runs `{match[0]}`"
+    if "ID_TOKEN" not in script and "getIDToken" not in script:
+        return ""
     lines = [line[:1000] for line in script.splitlines() if _READS.search(line)]
     if any(map(_CHECKS_FIRST.search, lines)) and not _THEN_GIVES_UP.search(script):
         return ""

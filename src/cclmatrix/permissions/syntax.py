@@ -50,7 +50,7 @@ def parse_expression(source: str) -> Tree:
     """Syntax is other linters' business: what cannot be read is `UNREADABLE`."""
     try:
         return _Parser(source).whole()
-    except ValueError:
+    except (ValueError, OverflowError):
         return UNREADABLE
 
 

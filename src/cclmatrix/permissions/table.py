@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from cclmatrix.errors import BadFile, Problem, did_you_mean
@@ -26,6 +26,11 @@ class Clause:
     default_may_do: bool = False  # its callers are known to lean on a read-write default token
     optional: bool = False  # the callee carries on without it
     aws_role: str = ""  # an expression
+
+    @cached_property
+    def words(self) -> str:
+        """Holds the name of every input and context that the clause reads."""
+        return f"{self.when} {self.aws_role}{' audience' * bool(self.aws_role)}".lower()
 
 
 # By the name before the @, in lower case. A name with no clause is known to need nothing.

@@ -44,6 +44,9 @@ class Partial(dict[str, "Value"]):
         super().__init__(known or {})
         self.rest = rest
 
+    def __repr__(self) -> str:
+        return f"Partial({self.rest!r}, {super().__repr__()})"
+
 
 class Foreign(str):
     """A name that belongs to a fork, and so equals none that the workflow could hold."""
@@ -51,6 +54,9 @@ class Foreign(str):
 
 class Withheld(str):
     """A secret as a fork sees it: empty, though the workflow counts on it."""
+
+    def __repr__(self) -> str:  # callees are remembered by the `repr` of what they are given
+        return "Withheld()"
 
 
 # Objects have their keys in lower case, since GitHub ignores the case of keys.

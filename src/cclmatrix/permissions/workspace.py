@@ -58,8 +58,10 @@ class Workspace:
         if not isinstance(path, str | None):
             return self
         folder = posixpath.normpath(path or _TOP)
+        # The top is taken for this repository: workflows often spell it out, or pass it in.
+        if folder == _TOP and not forkcode.trusts_a_fork(context):
+            return self
         source: Address | None = None
-        # Workflows often spell out their own repository, or take it as an input, for the top.
         if (
             folder == _TOP
             or not repository
