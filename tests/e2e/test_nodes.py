@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -59,20 +58,15 @@ def torchrun(net, folder, command, *, each=1, **env):
             ],
             cwd=folder,
             env=environment(folder, **env),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
         )
         for index, (name, host) in enumerate(net.hosts.items())
     }
 
 
 def finish(net, agents):
-    """What each agent printed, once no process is left on any host."""
-    shown = {name: agent.communicate(timeout=120)[0] for name, agent in agents.items()}
-    print(*shown.values())
+    for agent in agents.values():
+        agent.wait(120)
     wait_until(lambda: not any(host.processes() for host in net.hosts.values()), "the end", 5)
-    return shown
 
 
 def seconds_until_report(folder, *hosts):
@@ -99,10 +93,22 @@ def test_torchrun_with_a_node_killed(tmp_path, lost, ranks, survivor):
         wait_until_busy(tmp_path, 4)
         net.hosts[lost].kill()
         assert seconds_until_report(tmp_path, survivor) < TIMEOUT + 3
-        shown = finish(net, agents)
+        finish(net, agents)
     assert agents[survivor].returncode != 0
     assert blame(reports(tmp_path)[survivor]) == ("lost-node", ranks, [lost])
-    assert f"lost contact with ranks {ranks[0]}, {ranks[1]} on {lost}" in shown[survivor]
+    summary = reports(tmp_path)[survivor]["diagnosis"]["summary"]
+    assert f"lost contact with ranks {ranks[0]}, {ranks[1]} on {lost}" in summary
+
+
+def test_of_three_nodes_the_second_takes_over_from_the_first(tmp_path):
+    with network("a", "b", "c") as net:
+        agents = torchrun(net, tmp_path, task("smoke", *BUSY))
+        wait_until_busy(tmp_path, 3)
+        net.hosts["a"].kill()
+        finish(net, agents)
+    ((host, report),) = reports(tmp_path).items()
+    assert (host, blame(report)) == ("b", ("lost-node", [0], ["a"]))
+    assert report["diagnosis"]["text"].count("no contact") == 1
 
 
 def test_torchrun_with_the_link_cut(tmp_path):
@@ -142,6 +148,17 @@ def test_srun_bench_with_a_task_for_each_rank(cluster, tmp_path):
     assert srun(cluster, tmp_path, task("bench", "-b8", "-e64", "-n2"), each=2).wait(120) == 0
     ((host, report),) = reports(tmp_path).items()
     assert (host, report["status"], report["ranks"]) == ("n1", "passed", 4)
+
+
+def test_srun_with_another_torch_on_one_node(cluster, tmp_path):
+    (tmp_path / "upgraded.py").write_text(
+        "import socket, torch\nif socket.gethostname() == 'n2': torch.__version__ = '9.9'"
+    )
+    step = srun(cluster, tmp_path, task("smoke", "--import=upgraded"), PYTHONPATH=str(tmp_path))
+    assert step.wait(120) == 1
+    ((_, report),) = reports(tmp_path).items()
+    assert blame(report) == ("versions", [0, 1], ["n1", "n2"])
+    assert "rank 1 on n2 has torch 9.9" in report["diagnosis"]["summary"]
 
 
 def test_srun_names_the_host_of_a_rank_that_hangs(cluster, tmp_path):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from cclmatrix.cli.junit_option import junit_option, write_junit
 from cclmatrix.cli.world_options import WorldOptions, world_options
@@ -14,8 +15,12 @@ from cclmatrix.ranks.outcome import Diagnosis, Outcome
 from cclmatrix.ranks.spec import AUTO, Script
 from cclmatrix.report import console
 
+_TIMEOUT = 600  # as NCCL's own: ranks wait for minutes while one of them saves a checkpoint
 
-@click.command(context_settings={"allow_interspersed_args": False})
+
+@click.command(
+    context_settings={"allow_interspersed_args": False, "default_map": {"timeout": _TIMEOUT}}
+)
 @world_options
 @junit_option
 @click.option("-m", "--module", "is_module", is_flag=True, help="SCRIPT is a module's name.")
@@ -56,7 +61,9 @@ def command(
     spawn = start == "spawn" or setting is not None
     program = Script(target=script, arguments=arguments, is_module=is_module, spawn=spawn)
     with options.session(for_script=True) as session:
-        outcome = _as_run(session.run(program), by_name=options.backend != AUTO)
+        source = click.get_current_context().get_parameter_source("backend")
+        by_name = options.backend != AUTO and source is ParameterSource.COMMANDLINE
+        outcome = _as_run(session.run(program), by_name=by_name)
         passed = outcome.diagnosis is None
         options.write_json(
             {

@@ -67,7 +67,7 @@ def choose(request: Request, machine: Machine) -> Setup:
             f"{machine.build}{_hidden_by(machine)}"
         )
     ranks = request.ranks or len(devices) or CPU_RANKS
-    if known and known.vendor:
+    if known and known.vendor and request.is_binding:
         _check_room(known, ranks, machine)
     return Setup(
         backend=name,

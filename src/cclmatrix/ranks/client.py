@@ -23,8 +23,12 @@ from cclmatrix.ranks.child import Task, python_command
 from cclmatrix.ranks.link import Link, Message, wait_for_any
 
 _PIPE_BYTES = 256 * 1024
-_ANSWER_SECONDS = 600  # a first import of torch from a network file system takes minutes
+ANSWER_SECONDS = 600  # a first import of torch from a network file system takes minutes
 _CLEAR_SECONDS = 10
+
+
+class NoAnswer(CannotRunHere):
+    """A child took too long."""
 
 
 @dataclass(kw_only=True)
@@ -103,7 +107,7 @@ class ForkServer:
         arguments: dict[str, Any],
         *,
         env: Mapping[str, str],
-        seconds: float = _ANSWER_SECONDS,
+        seconds: float = ANSWER_SECONDS,
     ) -> Message:
         """The first message of a new child, which lives on until the next `clear`."""
         helper = self.start(target, arguments, env=env, stdout=self._log, stderr=self._log)
@@ -117,7 +121,7 @@ class ForkServer:
                 cause = "\n".join(log.splitlines()[-10:]) or f"exit status {helper.exit_code}"
                 raise CannotRunHere(f"cannot {what} with {self.python}:\n{cause}")
             wait_for_any([self.link, helper.link], 0.1)
-        raise CannotRunHere(f"cannot {what}: no answer within {seconds:g} s")
+        raise NoAnswer(f"cannot {what}: no answer within {seconds:g} s")
 
     def signal(self, children: Iterable[Child], number: int, *, to_group: bool = False) -> None:
         names = [child.name for child in children]

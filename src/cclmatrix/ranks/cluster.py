@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cclmatrix.ranks.link import Link, Message
-from cclmatrix.ranks.spec import Node
+from cclmatrix.ranks.spec import Node, Setup
 
 JUDGES = 2
 _HEARTBEAT_SECONDS = 0.2
@@ -24,13 +24,21 @@ class Cluster:
         index: int = 0,
         links: Mapping[int, Link] | None = None,
         address: str = "127.0.0.1",
+        local_task: int = 0,
     ) -> None:
         self.nodes = tuple(nodes)
         self.index = index
         self.links = dict(links or {})  # by node
         self.address = address  # of the first node
+        self.local_task = local_task  # among the nodes on this machine
         self.lost: set[int] = set()
         self._heartbeat_due = 0.0
+        self._ended_by: int | None = None  # it stays the leader, though its link may close at once
+        self._status: int | None = None
+
+    @classmethod
+    def of_one(cls, setup: Setup) -> Cluster:
+        return cls([Node.of(setup, first_rank=0)])
 
     @property
     def own(self) -> Node:
@@ -42,6 +50,8 @@ class Cluster:
 
     @property
     def leader(self) -> int:
+        if self._ended_by is not None:
+            return self._ended_by
         return min({self.index, *self.links} - self.lost)
 
     @property
@@ -73,7 +83,9 @@ class Cluster:
             self.tell_all({"type": "heartbeat"})
         for index, link in self.links.items():
             if index not in self.lost:
-                yield from link.receive()
+                for message in link.receive():
+                    self._note(index, message)
+                    yield message
                 if link.ended:
                     self.lost.add(index)
         self.lost |= self.silent_for(silence_limit)
@@ -100,10 +112,15 @@ class Cluster:
                     pass
             return status
         until = time.monotonic() + patience
-        while message := self.links[self.leader].next_message(until):
-            if message["type"] == "status":
-                return int(message["status"])
-        return status or 1
+        while self._status is None and (message := self.links[self.leader].next_message(until)):
+            self._note(self.leader, message)
+        return 1 if self._status is None else self._status
+
+    def _note(self, sender: int, message: Message) -> None:
+        if message["type"] == "end":
+            self._ended_by = sender
+        elif message["type"] == "status":
+            self._status = message["status"]
 
     def close(self) -> None:
         for link in self.links.values():

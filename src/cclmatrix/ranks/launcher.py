@@ -6,24 +6,26 @@ import itertools
 import os
 import sys
 import time
-import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from cclmatrix.errors import BadInput, CannotRunHere
-from cclmatrix.ranks import processes
+from cclmatrix.ranks import processes, variables
 from cclmatrix.ranks.choice import Machine, choose
-from cclmatrix.ranks.client import ForkServer
+from cclmatrix.ranks.client import ANSWER_SECONDS, ForkServer
 from cclmatrix.ranks.cluster import Cluster
 from cclmatrix.ranks.local import LocalRanks
 from cclmatrix.ranks.outcome import Outcome
 from cclmatrix.ranks.placement import Placement
 from cclmatrix.ranks.rendezvous import listening_address
-from cclmatrix.ranks.spec import Entry, Limits, Node, Request, Script, Setup
+from cclmatrix.ranks.spec import Entry, Limits, Request, Script, Setup
 from cclmatrix.ranks.supervisor import OnEvent, Supervisor
 
-_CHECKPOINT_SECONDS = 2.0  # between SIGTERM and SIGKILL, when we were interrupted ourselves
+_TERMINATE_SECONDS = 0.5  # between SIGTERM and SIGKILL
+_CHECKPOINT_SECONDS = 2.0  # the same, when we were asked to end and the ranks may be healthy
+_FILES_FOR_A_RANK = 4
+_SPARE_FILES = 256
 
 
 class Launcher:
@@ -38,9 +40,10 @@ class Launcher:
         python: str = sys.executable,
         env: Mapping[str, str] | None = None,
         preload: Iterable[str] = (),
+        shares_cores: bool = True,
     ) -> None:
         self._env = dict(env or {})
-        if "OMP_NUM_THREADS" not in {**os.environ, **self._env}:
+        if shares_cores and "OMP_NUM_THREADS" not in {**os.environ, **self._env}:
             self._env["OMP_NUM_THREADS"] = "1"  # as torchrun does
         self._server = ForkServer(python, self._environment(), preload)
         self._machines: dict[tuple[object, ...], Machine] = {}
@@ -59,7 +62,7 @@ class Launcher:
         """The backend that `request` comes to on this machine. Raises if it cannot run."""
         return choose(request, self.machine(request))
 
-    def machine(self, request: Request) -> Machine:
+    def machine(self, request: Request, seconds: float = ANSWER_SECONDS) -> Machine:
         key = (request.imports, request.device)
         if key not in self._machines:
             arguments = {"imports": request.imports, "device": request.device}
@@ -68,6 +71,7 @@ class Launcher:
                 "cclmatrix.ranks.probe:main",
                 arguments,
                 env=self._environment(),
+                seconds=seconds,
             )
             self._server.clear()  # it holds a context on the GPUs
             if "bad_input" in answer:
@@ -108,53 +112,33 @@ class Launcher:
         on_event: OnEvent | None = None,
         env: Mapping[str, str] | None = None,
         cluster: Cluster | None = None,
-        first_local_rank: int = 0,
-        started: float | None = None,
         signals: Sequence[int] = (),
     ) -> Outcome:
-        """Run a fresh world to its end. Without `logs`, they last until `close`."""
-        started = started or time.monotonic()
+        """Run a fresh world to its end. Without `logs`, they last until `close`.
+
+        `signals` grows, in the caller's handler, when this process is asked to end.
+        """
         logs = (logs or self._server.folder / f"logs-{next(self._runs)}").absolute()
         logs.mkdir(parents=True, exist_ok=True)
-        cluster = cluster or Cluster(
-            [
-                Node(
-                    first_rank=0,
-                    rank_count=setup.ranks,
-                    backend=setup.backend,
-                    environment=setup.environment,
-                )
-            ]
-        )
+        cluster = cluster or Cluster.of_one(setup)
         setup = replace(setup, ranks=cluster.size)
+        processes.allow_open_files(_SPARE_FILES + _FILES_FOR_A_RANK * cluster.own.rank_count)
         local = LocalRanks(self._server, logs)
-        supervisor = Supervisor(
-            local,
-            self._server.link,
-            cluster,
-            limits,
-            started=started,
-            signals=signals,
-            on_event=on_event,
-        )
+        supervisor = Supervisor(local, cluster, limits, signals=signals, on_event=on_event)
         try:
             if port := self._store_port(cluster, limits.timeout):
-                shared = {**self._environment(), **(env or {})}
-                shared = {**_defaults(program, setup, cluster), **shared}
-                shared |= _world_variables(cluster, port)
-                for local_rank, rank in enumerate(cluster.own.ranks, first_local_rank):
-                    own = {"RANK": rank, "ROLE_RANK": rank, "LOCAL_RANK": local_rank}
-                    variables = shared | {name: str(value) for name, value in own.items()}
-                    local.start(program, setup, limits.timeout, variables)
+                inherited = {**self._environment(), **(env or {})}
+                for own in variables.for_each_rank(inherited, program, cluster, port):
+                    local.start(program, setup, limits.timeout, own)
             diagnosis = supervisor.run()
         finally:
-            local.end(_CHECKPOINT_SECONDS) if signals else local.end()
+            local.end(_CHECKPOINT_SECONDS if signals else _TERMINATE_SECONDS)
         world = supervisor.world
         return Outcome(
             setup=setup,
             nodes=cluster.nodes,
             diagnosis=diagnosis,
-            seconds=time.monotonic() - started,
+            seconds=time.monotonic() - limits.started,
             logs=logs,
             results=dict(sorted(world.results.items())),
             backends_used=tuple(world.backends),
@@ -179,33 +163,3 @@ class Launcher:
                 cluster.lost.add(0)
         cluster.reset_silence()
         return answer.get("port")
-
-
-def _defaults(program: Entry | Script, setup: Setup, cluster: Cluster) -> dict[str, str]:
-    """Variables that the user's own take precedence over."""
-    defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
-    if setup.environment.torch.startswith(("2.6.", "2.7.")):  # the Flight Recorder may be off
-        defaults["TORCH_NCCL_TRACE_BUFFER_SIZE"] = "2000"
-    if isinstance(program, Entry) and len(cluster.nodes) == 1 and processes.ON_LINUX:
-        defaults["GLOO_SOCKET_IFNAME"] = "lo"  # the host's name need not resolve
-    return defaults
-
-
-def _world_variables(cluster: Cluster, port: int) -> dict[str, str]:
-    """What torchrun sets."""
-    hosts = list(dict.fromkeys(node.host for node in cluster.nodes))
-    variables = {
-        "WORLD_SIZE": cluster.size,
-        "ROLE_WORLD_SIZE": cluster.size,
-        "ROLE_NAME": "default",
-        "LOCAL_WORLD_SIZE": sum(n.rank_count for n in cluster.nodes if n.host == cluster.own.host),
-        "GROUP_RANK": hosts.index(cluster.own.host),
-        "GROUP_WORLD_SIZE": len(hosts),
-        "MASTER_ADDR": cluster.address,
-        "MASTER_PORT": port,
-        "TORCHELASTIC_RUN_ID": uuid.uuid4(),
-        "TORCHELASTIC_RESTART_COUNT": 0,
-        "TORCHELASTIC_MAX_RESTARTS": 0,
-        "TORCHELASTIC_USE_AGENT_STORE": True,
-    }
-    return {name: str(value) for name, value in variables.items()}

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 import signal
 import sys
 import time
 import uuid
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -27,8 +25,8 @@ Report = tuple[int, Message]  # a rank, and what it says or what happened to it
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _ESCAPED = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
 _STACK_SECONDS = 0.5
-_TERMINATE_SECONDS = 0.5
-_PULSE_SECONDS = 0.5
+_PULSE_SECONDS = 0.4
+_IDLE_CPU_SECONDS = 0.005  # between two pulses: not one tick of the clock
 
 
 @dataclass(kw_only=True)
@@ -38,8 +36,9 @@ class _Rank:
     journal: Journal
     logs: RankLogs
     echoes: tuple[Echo, ...]
-    vital_signs: object = None
-    unchanged_since: float = 0.0
+    pulse: int = -1
+    cpu_seconds: float = 0.0
+    alive_at: float = 0.0
     frozen: bool = False
 
 
@@ -80,6 +79,10 @@ class LocalRanks:
         self._ranks.append(
             _Rank(number=logs.rank, child=child, journal=journal, logs=logs, echoes=echoes)
         )
+
+    def wait(self, seconds: float) -> None:
+        """Only an exit cuts this short. All else is cheaper to read in batches."""
+        wait_for_any([self._server.link], seconds)
 
     def poll(self) -> list[Report]:
         self._server.poll()  # first, so that a rank's last words come before its exit
@@ -125,13 +128,13 @@ class LocalRanks:
             site = _site_in(rank.logs.stack.read_text(errors="replace"))
             self._pending.append((rank.number, {"type": "stack", "site": site}))
 
-    def end(self, grace: float = _TERMINATE_SECONDS) -> None:
+    def end(self, grace: float) -> None:
         """SIGTERM, and after `grace` SIGKILL, for the ranks and all that they started."""
         self._server.signal([r.child for r in self._running()], signal.SIGTERM, to_group=True)
         until = time.monotonic() + grace
         try:
             while self._running() and time.monotonic() < until:
-                wait_for_any([self._server.link], 0.02)
+                self.wait(0.02)
                 self.poll()
         finally:
             self._server.clear()
@@ -147,24 +150,20 @@ class LocalRanks:
 
 def _take_pulse(rank: _Rank) -> Message | None:
     """News that a rank has frozen, or thawed: blocked with the GIL held, it can report nothing."""
-    now, pid, signs = time.monotonic(), rank.child.pid, (rank.journal.pulse, 0)
-    if pid and isinstance(rank.vital_signs, tuple) and signs[0] == rank.vital_signs[0]:
-        signs = (signs[0], _cpu_tenths(pid))
-    if signs != rank.vital_signs or not (pid and processes.waits_on_a_lock(pid)):
-        rank.vital_signs, rank.unchanged_since = signs, now
-    frozen = now > rank.unchanged_since
+    now, pid, pulse = time.monotonic(), rank.child.pid, rank.journal.pulse
+    frozen = False
+    if pid and pulse == rank.pulse:
+        used, rank.cpu_seconds = rank.cpu_seconds, processes.cpu_seconds(pid)
+        frozen = rank.cpu_seconds - used < _IDLE_CPU_SECONDS and bool(
+            processes.waits_on_a_lock(pid)
+        )
+    rank.pulse = pulse
+    if not frozen:
+        rank.alive_at = now
     if frozen == rank.frozen:
         return None
     rank.frozen = frozen
-    return {"type": "frozen", "seconds": now - rank.unchanged_since}
-
-
-def _cpu_tenths(pid: int) -> int:
-    """Tenths of a second of processor time: coarse, because idle threads use a little too."""
-    with suppress(OSError):
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        return (int(fields[11]) + int(fields[12])) * 10 // os.sysconf("SC_CLK_TCK")
-    return 0
+    return {"type": "frozen", "seconds": now - rank.alive_at}
 
 
 def _site_in(dump: str) -> Site | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import resource
 import signal
 import sys
 from contextlib import suppress
@@ -34,17 +35,16 @@ def kill_group(leader: int, number: int = signal.SIGKILL) -> None:
 
 
 def children() -> list[int]:
-    own = os.getpid()
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError, IndexError):
-            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == own:
-                found.append(int(stat.parent.name))
-    return found
+    pids = (int(folder.name) for folder in Path("/proc").glob("[0-9]*"))
+    return [pid for pid in pids if _status(pid)[1:2] == [str(os.getpid())]]
+
+
+def cpu_seconds(pid: int) -> float:
+    return sum(map(int, _status(pid)[11:13])) / os.sysconf("SC_CLK_TCK")
 
 
 def waits_on_a_lock(pid: int) -> bool | None:
-    """Whether a main thread is blocked as `Work.wait` blocks, and not in a sleep or a read.
+    """Whether a main thread is blocked as `Work.wait` blocks, and not running or in a sleep.
 
     None where the kernel does not tell.
     """
@@ -52,7 +52,24 @@ def waits_on_a_lock(pid: int) -> bool | None:
         kernel_function = Path(f"/proc/{pid}/wchan").read_text()
     except OSError:
         return None
-    return None if kernel_function == "0" else "futex" in kernel_function
+    if kernel_function == "0":
+        return None if _status(pid)[:1] == ["S"] else False
+    return "futex" in kernel_function
+
+
+def allow_open_files(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))
+
+
+def _status(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat from the state on; none once the process is gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
+    except OSError:
+        return []
 
 
 def flush_c_streams() -> None:

@@ -63,7 +63,7 @@ def join(
             for link in links.values():
                 link.close()
             raise
-    return Cluster(nodes, placement.task, links, placement.address)
+    return Cluster(nodes, placement.task, links, placement.address, placement.local_task)
 
 
 def _listener(placement: Placement) -> socket.socket:
@@ -190,13 +190,6 @@ def _nodes(roster: list[Message | None], placement: Placement) -> list[Node]:
         raise Incomplete(absent, reports_here=placement.task == 0)
     nodes: list[Node] = []
     for hello in hellos:
-        setup = Setup.from_json(hello["setup"])
-        nodes.append(
-            Node(
-                first_rank=nodes[-1].ranks.stop if nodes else 0,
-                rank_count=setup.ranks,
-                backend=setup.backend,
-                environment=setup.environment,
-            )
-        )
+        first_rank = nodes[-1].ranks.stop if nodes else 0
+        nodes.append(Node.of(Setup.from_json(hello["setup"]), first_rank=first_rank))
     return nodes

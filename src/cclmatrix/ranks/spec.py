@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,6 +39,7 @@ class Script:
 class Limits:
     timeout: float = DEFAULT_TIMEOUT  # seconds inside one operation or the rendezvous
     deadline: float | None = None  # seconds for the whole run
+    started: float = field(default_factory=time.monotonic)  # from when the deadline counts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +50,7 @@ class Request:
     device: str | None = None  # torch's device type; None is the backend's own
     ranks: int | None = None  # on this machine; None is one for each GPU, or four without any
     imports: tuple[str, ...] = ()  # modules that register backends
+    is_binding: bool = True  # False for a script, which may start another backend than this one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +96,15 @@ class Node:
     rank_count: int
     backend: str
     environment: Environment
+
+    @classmethod
+    def of(cls, setup: Setup, *, first_rank: int) -> Node:
+        return cls(
+            first_rank=first_rank,
+            rank_count=setup.ranks,
+            backend=setup.backend,
+            environment=setup.environment,
+        )
 
     @property
     def ranks(self) -> range:

@@ -13,7 +13,7 @@ from cclmatrix.ranks.diagnosis.explain import explain
 from cclmatrix.ranks.diagnosis.finding import Finding
 from cclmatrix.ranks.diagnosis.state import RankState, WorldState
 from cclmatrix.ranks.diagnosis.wording import Names, verb
-from cclmatrix.ranks.link import Link, Message, wait_for_any
+from cclmatrix.ranks.link import Message
 from cclmatrix.ranks.local import LocalRanks, Report
 from cclmatrix.ranks.outcome import Diagnosis
 from cclmatrix.ranks.processes import signal_name
@@ -35,21 +35,17 @@ class Supervisor:
     def __init__(
         self,
         local: LocalRanks,
-        server: Link,
         cluster: Cluster,
         limits: Limits,
         *,
-        started: float,
         signals: Sequence[int],
         on_event: OnEvent | None,
     ) -> None:
-        """`signals` grows, in a handler, when this process is asked to end."""
         self.world = WorldState(cluster.size)
         self._local = local
-        self._server = server
         self._cluster = cluster
         self._limits = limits
-        self._deadline = started + limits.deadline if limits.deadline else float("inf")
+        self._deadline = limits.started + limits.deadline if limits.deadline else float("inf")
         self._signals = signals
         self._on_event = on_event
         self._names = Names(cluster.nodes)
@@ -74,8 +70,7 @@ class Supervisor:
                 return diagnosis
 
     def _step(self) -> None:
-        # Ranks' pipes and other nodes' links are read in batches; an exit wakes us at once.
-        wait_for_any([self._server], _TICK_SECONDS)
+        self._local.wait(_TICK_SECONDS)
         if self._signals and self._interrupted_by is None:
             self._interrupted_by = self._signals[0]
             self._cluster.tell_judges({"type": "interrupted", "signal": self._signals[0]})

@@ -180,5 +180,10 @@ class _SlowStore(Store):
     def delete_key(self, key: str) -> bool:
         return self._store.delete_key(key)
 
+    def num_keys(self) -> int:
+        return self._store.num_keys()
+
+    deleteKey, getNumKeys = delete_key, num_keys  # C++ looks these two up by its own names
+
     def clone(self) -> Store:
         return self

@@ -119,7 +119,8 @@ def _row(state: RankState, finding: Finding, world: WorldState) -> str:
         return f"{_progress(state, finding)}exited with status {state.exit_code}{at(state.site)}"
     if waits:
         doing = "stopped" if state.stopped else "waiting"
-        return f"{doing}{_inside(waits[0].visit, finding)}{site}"
+        deeper = at(state.site) if state.site and at(state.site) != site else ""  # in a backend
+        return f"{doing}{_inside(waits[0].visit, finding)}{site}{deeper and ', now' + deeper}"
     doing = "stopped" if state.stopped else "now" if state.site else "running"
     return f"{_progress(state, finding)}{doing}{at(state.site)}"
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cclmatrix.ranks.diagnosis.ledger import Ledger, Visit
 from cclmatrix.ranks.link import Message
 from cclmatrix.ranks.watch import journal
-from cclmatrix.ranks.watch.calls import Call, Site
+from cclmatrix.ranks.watch.calls import DESTROY, SYNCHRONIZE, Call, Site
 
 OPAQUE = "opaque"  # the channel of a wait that the rank cannot describe
 
@@ -119,11 +119,22 @@ class WorldState:
         return sorted(waits, key=lambda wait: wait.since)
 
     def overdue(self, now: float, timeout: float) -> list[RankState]:
+        gone = any(state.ended for state in self.ranks)
         return [
             state
             for state in self.ranks
-            if not state.ended and any(now - wait.since >= timeout for wait in self.waits(state))
+            if not state.ended
+            and any(
+                now - wait.since >= timeout or (gone and self._is_hopeless(wait.visit, state))
+                for wait in self.waits(state)
+            )
         ]
+
+    def _is_hopeless(self, visit: Visit, caller: RankState) -> bool:
+        """Only our own wait is given up early: a script may expect one of torch's to fail."""
+        return visit.call.name == SYNCHRONIZE and any(
+            other.ended for other in self.absent_from(visit, caller)
+        )
 
     def absent_from(self, visit: Visit, caller: RankState) -> list[RankState]:
         """The other parties that have not issued their side of a call."""
@@ -163,7 +174,7 @@ class WorldState:
                 if step == journal.ENTERED:
                     self._issue(state, visit)
             elif left := state.inside.pop(subject, None):
-                if step == journal.FINISHED:
+                if step == journal.FINISHED and left.visit.call.name != DESTROY:  # no peer needed
                     state.last_finished, state.broken_in = left.visit, None
                 elif step == journal.BROKEN:
                     state.broken_in = state.broken_in or left.visit

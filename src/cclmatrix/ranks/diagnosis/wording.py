@@ -8,10 +8,10 @@ from pathlib import Path
 
 from cclmatrix.ranks.diagnosis.ledger import Visit
 from cclmatrix.ranks.spec import Node
-from cclmatrix.ranks.watch.calls import RENDEZVOUS, SYNCHRONIZE, Call, Site
+from cclmatrix.ranks.watch.calls import DESTROY, RENDEZVOUS, SYNCHRONIZE, Call, Site
 
 _MOST_RUNS = 8
-_UNNUMBERED = (RENDEZVOUS, SYNCHRONIZE, "new_group")
+_UNNUMBERED = (RENDEZVOUS, SYNCHRONIZE, DESTROY, "new_group")
 
 
 class Names:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import re
-import sysconfig
+import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 RENDEZVOUS = "init_process_group"
+DESTROY = "destroy_process_group"
 SYNCHRONIZE = "synchronize"
 
 # Calls that may face each other under different names.
@@ -23,7 +23,7 @@ _FAMILIES = {
     "reduce_scatter_tensor": "reduce_scatter",
     "all_to_all_single": "all_to_all",
 }
-_OUR_FOLDER = f"{Path(__file__).parent.parent}{os.sep}"
+_STANDARD_LIBRARY = str(Path(threading.__file__).parent)
 _TORCH_FILE = re.compile(
     r".*(-packages/torch/|/torch/(distributed|autograd|nn|_dynamo|cuda|utils)/|/torch/_\w+\.py$)"
 )
@@ -40,16 +40,14 @@ def is_torch(file: str) -> bool:
     return _TORCH_FILE.match(file) is not None
 
 
+def is_standard_library(file: str) -> bool:
+    return file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+
+
 @cache
 def is_plumbing(file: str) -> bool:
     """Whether a frame is torch's, Python's or ours, and so not the line that a user looks for."""
-    in_standard_library = file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
-    return (
-        in_standard_library
-        or is_torch(file)
-        or file.startswith(_OUR_FOLDER)
-        or _PLUMBING_FILE.match(file) is not None
-    )
+    return is_standard_library(file) or is_torch(file) or _PLUMBING_FILE.match(file) is not None
 
 
 def users_site(innermost_first: Iterable[Site]) -> Site | None:

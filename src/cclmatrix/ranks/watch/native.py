@@ -17,7 +17,7 @@ from time import monotonic, sleep  # bound now: tests on a rank may replace them
 from cclmatrix.ranks import processes
 from cclmatrix.ranks.link import Outbox
 from cclmatrix.ranks.watch import flight
-from cclmatrix.ranks.watch.calls import Call, is_plumbing, is_torch
+from cclmatrix.ranks.watch.calls import Call, is_standard_library, is_torch
 from cclmatrix.ranks.watch.journal import POSITION_SHIFT, Journal
 from cclmatrix.ranks.watch.lanes import BackendLane, Group
 from cclmatrix.ranks.watch.recorder import Recorder, current_site
@@ -111,8 +111,8 @@ class NativeWatch:
         file = frame.f_code.co_filename
         if self._cpu_seconds - before > _BUSY_SHARE * _TICK_SECONDS:
             return None
-        if file.endswith("distributed_c10d.py") or (is_plumbing(file) and not is_torch(file)):
-            return None  # in a call that the journal has, or in a queue or a lock of Python's
+        if is_standard_library(file):  # a queue, an event or a join
+            return None
         on_a_lock = processes.waits_on_a_lock(os.getpid())
         if not (is_torch(file) if on_a_lock is None else on_a_lock):
             return None

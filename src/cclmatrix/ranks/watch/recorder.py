@@ -14,7 +14,7 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 from typing import Any
 
@@ -22,7 +22,7 @@ from cclmatrix.ranks.failures import is_peer_error
 from cclmatrix.ranks.link import Outbox
 from cclmatrix.ranks.watch import journal
 from cclmatrix.ranks.watch.arguments import READERS, Arguments, Reader, Values
-from cclmatrix.ranks.watch.calls import RENDEZVOUS, Call, Site, is_plumbing, users_site
+from cclmatrix.ranks.watch.calls import DESTROY, RENDEZVOUS, Call, Site, is_plumbing, users_site
 from cclmatrix.ranks.watch.imports import after_import
 from cclmatrix.ranks.watch.journal import ENTERED, FINISHED, POSITION_SHIFT, QUEUED, WITHDRAWN
 from cclmatrix.ranks.watch.lanes import Groups, Lane, group_title
@@ -268,7 +268,11 @@ class Recorder:
             return self._c10d.is_initialized() and self.groups.find(None) is not None
 
     def _meeting(self, name: str, channel: str, members: tuple[int, ...], position: int) -> Any:
-        title = "default group" if name == RENDEZVOUS else group_title(members)
+        title = (
+            "default group"
+            if len(members) == self.size and name != "new_group"
+            else group_title(members)
+        )
         call = Call(name=name, channel=channel, members=members, group=title, site=current_site())
         return self.inside(self.number(call), position)
 
@@ -276,11 +280,18 @@ class Recorder:
     def _destroying(self, given: dict[str, Any]) -> Iterator[None]:
         self.before_destroy()
         self._known.clear()
-        try:
+        with ExitStack() as stack:
+            with self.lock, suppress(Exception):
+                if group := self.groups.find(given.get("group")):
+                    # NCCL waits here for its peers.
+                    channel = f"{group.channel}:{DESTROY}"
+                    stack.enter_context(self._meeting(DESTROY, channel, group.members, 1))
+            stack.callback(self._forget_destroyed)
             yield
-        finally:
-            with self.lock:
-                self.groups.forget_destroyed()
+
+    def _forget_destroyed(self) -> None:
+        with self.lock:
+            self.groups.forget_destroyed()
 
 
 def current_site(frame: FrameType | None = None) -> Site | None:

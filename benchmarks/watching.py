@@ -1,0 +1,73 @@
+"""What watching adds to a small collective."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from launch import commands
+from measure import CCLMATRIX, print_ratio
+
+# Short blocks take turns in the same processes, so that noise hits both alike.
+IN_TURNS = """\
+import json, statistics, time
+import torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+tensor = torch.zeros(16)
+calls = {"watched": dist.all_reduce, "unwatched": dist.all_reduce.__wrapped__}
+blocks = {name: [] for name in calls}
+for _ in range(200):
+    for name, all_reduce in calls.items():
+        started = time.perf_counter()
+        for _ in range(20):
+            all_reduce(tensor)
+        blocks[name].append((time.perf_counter() - started) / 20 * 1e6)
+if dist.get_rank() == 0:
+    print(json.dumps({name: statistics.median(times) for name, times in blocks.items()}))
+"""
+# That leaves out the supervisor, which shares the cores. This does not.
+STEADY = """\
+import time
+import torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+tensor = torch.zeros(16)
+dist.barrier()
+started = time.perf_counter()
+for _ in range(5000):
+    dist.all_reduce(tensor)
+if dist.get_rank() == 0:
+    print((time.perf_counter() - started) / 5000 * 1e6)
+dist.barrier()
+"""
+
+
+def output_of(command):
+    env = {**os.environ, "OMP_NUM_THREADS": "1"}
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(result.stderr)
+    return json.loads(result.stdout)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "all_reduces.py")
+        script.write_text(IN_TURNS)
+        for ranks in (2, 4):
+            times = output_of([*CCLMATRIX, "launch", f"--ranks={ranks}", script])
+            what = f"all_reduce of 64 bytes, {ranks} ranks, watched against unwatched"
+            print_ratio(what, times["watched"], times["unwatched"], at_most=1.1, unit="us")
+        script.write_text(STEADY)
+        rounds = [list(map(output_of, commands(script, 4).values())) for _ in range(5)]
+        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        what = "all_reduce of 64 bytes, 4 ranks, under launch against under torchrun"
+        print_ratio(what, ours, theirs, at_most=1.1, unit="us")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""The environment of each rank: torchrun's variables, and a few defaults."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterator, Mapping
+
+from cclmatrix.ranks import processes
+from cclmatrix.ranks.cluster import Cluster
+from cclmatrix.ranks.spec import Entry, Script
+
+
+def for_each_rank(
+    inherited: Mapping[str, str], program: Entry | Script, cluster: Cluster, store_port: int
+) -> Iterator[dict[str, str]]:
+    own = cluster.own
+    hosts = list(dict.fromkeys(node.host for node in cluster.nodes))
+    neighbours = [rank for node in cluster.nodes if node.host == own.host for rank in node.ranks]
+    shared = {
+        **_defaults(program, cluster),
+        **inherited,
+        "WORLD_SIZE": cluster.size,
+        "ROLE_WORLD_SIZE": cluster.size,
+        "ROLE_NAME": "default",
+        "LOCAL_WORLD_SIZE": len(neighbours),
+        "GROUP_RANK": hosts.index(own.host),
+        "GROUP_WORLD_SIZE": len(hosts),
+        "MASTER_ADDR": cluster.address,
+        "MASTER_PORT": store_port,
+        "TORCHELASTIC_RUN_ID": uuid.uuid4(),
+        "TORCHELASTIC_RESTART_COUNT": 0,
+        "TORCHELASTIC_MAX_RESTARTS": 0,
+        "TORCHELASTIC_USE_AGENT_STORE": True,
+    }
+    for local_rank, rank in enumerate(own.ranks, cluster.local_task * own.rank_count):
+        variables = {**shared, "RANK": rank, "ROLE_RANK": rank, "LOCAL_RANK": local_rank}
+        yield {name: str(value) for name, value in variables.items()}
+
+
+def _defaults(program: Entry | Script, cluster: Cluster) -> dict[str, str]:
+    defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+    if cluster.own.environment.torch.startswith(("2.6.", "2.7.")):  # turn the Flight Recorder on
+        defaults["TORCH_NCCL_TRACE_BUFFER_SIZE"] = "2000"
+    if isinstance(program, Entry) and len(cluster.nodes) == 1 and processes.ON_LINUX:
+        defaults["GLOO_SOCKET_IFNAME"] = "lo"  # the host's name need not resolve
+    return defaults
