@@ -8,6 +8,7 @@ from support.projects import plan_of
 from cclmatrix.backends import AMD, NVIDIA, VENDORS
 from cclmatrix.cli import main
 from cclmatrix.jobs.assignment import assign
+from cclmatrix.jobs.container import container_flags
 from cclmatrix.jobs.fitness import what_is_lacking
 from cclmatrix.jobs.lock import Source
 from cclmatrix.jobs.machine import Machine
@@ -91,6 +92,22 @@ def test_a_test_infra_job_never_runs_on_the_host_by_accident(tmp_path, programs)
     give_nvidia_gpus(programs, 4)
     [lack] = lacks(tmp_path, NCCL.replace("box", "a10g"))
     assert lack.startswith("needs docker or podman")
+
+
+def test_a_build_gets_its_runners_gpus_only_where_there_are_some(tmp_path, programs):
+    stages = "\nstages: {build: {run: make, artifacts: out}}"
+    [job] = plan_of(tmp_path, ci=NCCL.replace("box", "dgx") + stages).jobs.values()
+    assert container_flags(job, Machine(tmp_path)) == ["--shm-size=8g"]
+    give_nvidia_gpus(programs, 1)
+    assert container_flags(job, Machine(tmp_path)) == list(job.container.flags)
+
+
+def test_too_little_shared_memory_is_found_before_nccl_finds_it(tmp_path, programs):
+    give_nvidia_gpus(programs, 2)
+    machine = Machine(tmp_path)
+    machine.shared_memory = 64 * 1024 * 1024
+    [job] = plan_of(tmp_path, ci=NCCL).jobs.values()
+    assert "MiB of /dev/shm; found 64 MiB free" in what_is_lacking(job, machine)[0]
 
 
 def test_doctor_shows_the_machine_and_what_each_job_lacks(tmp_path, programs, monkeypatch):

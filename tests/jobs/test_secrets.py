@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cclmatrix.jobs.secrets import Secrets, without_logins
+from cclmatrix.report.escape import markdown_text
 
 SECRET = 'p<a>ss "wörd"&\\1'
 
@@ -25,6 +26,7 @@ def masking(*values):
         repr,
         json.dumps,
         quoteattr,
+        markdown_text,
         lambda s: quote(s, safe=""),
         lambda s: base64.b64encode(s.encode()).decode(),
     ],

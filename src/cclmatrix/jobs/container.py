@@ -18,12 +18,13 @@ from cclmatrix.jobs.downloads import download
 from cclmatrix.jobs.inside import Order
 from cclmatrix.jobs.journal import Journal
 from cclmatrix.jobs.lock import Image, read_lock
+from cclmatrix.jobs.machine import Machine
 from cclmatrix.jobs.own_wheel import write_own_wheel
 from cclmatrix.jobs.secrets import Secrets
 from cclmatrix.jobs.shell import Shell
 from cclmatrix.jobs.supervisor import Supervisor, uninterrupted
 from cclmatrix.jobs.variables import library_settings
-from cclmatrix.matrix.plan import Container, GitHubValue
+from cclmatrix.matrix.plan import Container, GitHubValue, Job
 from cclmatrix.process import capture
 from cclmatrix.report import console
 from cclmatrix.workflows.templates import BUILTIN
@@ -42,9 +43,21 @@ def image_name(container: Container, root: Path) -> str:
     return container.image_with(hashes)
 
 
+def container_flags(job: Job, machine: Machine) -> list[str]:
+    """CI's, less the GPUs that its runner has, the job can do without, and this machine lacks."""
+    assert job.container
+    vendor = job.toolkit.vendor if job.toolkit else job.backend.vendor
+    absent = (
+        vendor.container_flags if vendor and not (job.gpus or machine.gpus[vendor].usable) else ()
+    )
+    return [flag for flag in job.container.flags if flag not in absent]
+
+
 def execute_in_container(
-    assignment: Assignment, journal: Journal, engine: str, secrets: Secrets
+    assignment: Assignment, journal: Journal, machine: Machine, secrets: Secrets
 ) -> None:
+    engine = machine.engine.program
+    assert engine
     journal.begin("container")
     supervisor = Supervisor(secrets, assignment.job.timeout)
     try:
@@ -54,7 +67,12 @@ def execute_in_container(
         with shell.step("image"):
             image = _provide_image(assignment, engine, shell)
         journal.note(image=image)
-        _run(replace(assignment, image=image), engine, shell)
+        _run(
+            replace(assignment, image=image),
+            engine,
+            container_flags(assignment.job, machine),
+            shell,
+        )
     finally:
         with uninterrupted():
             supervisor.close()
@@ -81,9 +99,9 @@ def _provide_image(assignment: Assignment, engine: str, shell: Shell) -> Image:
     return Image(name=name, digest=digest)
 
 
-def _run(assignment: Assignment, engine: str, shell: Shell) -> None:
+def _run(assignment: Assignment, engine: str, flags: list[str], shell: Shell) -> None:
     job, workspace, supervisor = assignment.job, assignment.workspace, shell.supervisor
-    assert job.container and assignment.image
+    assert assignment.image
     order = workspace.scratch / "order.json"
     Order(
         root=assignment.root,
@@ -116,7 +134,7 @@ def _run(assignment: Assignment, engine: str, shell: Shell) -> None:
     command: list[str | Path] = [*start, f"--name={name}", f"--workdir={assignment.root}"]
     command += [
         *(_mount(path, ",readonly") for path in _outermost(list(read))),
-        *job.container.flags,
+        *flags,
     ]
     command += [f"--env={key}" for key in env]  # the values stay off the command line
     if assignment.options.shell:

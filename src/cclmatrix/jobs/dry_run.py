@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from cclmatrix.errors import CclmatrixError
 from cclmatrix.jobs.assignment import Assignment
-from cclmatrix.jobs.container import image_name
+from cclmatrix.jobs.container import container_flags, image_name
 from cclmatrix.jobs.execution import smoke_flags
 from cclmatrix.jobs.groups import why_left_out
 from cclmatrix.jobs.runner import Runner
@@ -49,7 +49,7 @@ def _steps(
             image = image_name(job.container, assignment.root)
         except CclmatrixError:
             image = job.container.image
-        yield "container", shlex.join([image, *job.container.flags])
+        yield "container", shlex.join([image, *container_flags(job, runner.machine)])
     for key, value in job.env.items():
         if isinstance(value, GitHubValue):
             yield "env", f"{key} from {value.context}.{value.name}"

@@ -75,6 +75,7 @@ class Environment:
             [
                 *toolkit_command("virtualenv"),
                 *("--quiet", "--no-periodic-update", "--python", base.executable, self._venv),
+                *(["--no-setuptools"] if overlay else []),  # the base's must stay in sight
             ]
         )
         if finished.status:

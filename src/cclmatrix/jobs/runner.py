@@ -142,8 +142,7 @@ class Runner:
         for warning in assignment.variables.missing:
             console.warn(warning)
         if assignment.wants_container:
-            assert self.machine.engine.program
-            execute_in_container(assignment, journal, self.machine.engine.program, secrets)
+            execute_in_container(assignment, journal, self.machine, secrets)
         else:
             execute(assignment, journal, self.machine, secrets, job.timeout)
 

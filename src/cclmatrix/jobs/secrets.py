@@ -12,6 +12,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from cclmatrix.report.escape import markdown_text
+
 MASK = "***"
 _SHORTEST_SECRET = 4  # masking less would wreck a log and hide nothing
 _SHORTEST_GUESSED_SECRET = 8
@@ -79,7 +81,7 @@ class Secrets:
 
 
 def _spellings(value: str) -> set[str]:
-    """The forms that a value takes in JSON, XML, a URL, Python's repr, `set -x` and base64."""
+    """Its forms in JSON, XML, a URL, Markdown, Python's repr, `set -x` and base64."""
     raw = os.fsencode(value)
     return {
         value,
@@ -88,6 +90,7 @@ def _spellings(value: str) -> set[str]:
         html.escape(value, quote=False),
         html.escape(value, quote=False).replace('"', "&quot;"),
         quote(raw, safe=""),
+        markdown_text(value),
         repr(value)[1:-1],
         value.replace("'", r"'\''"),
         base64.b64encode(raw).decode()[: len(raw) * 4 // 3],
