@@ -6,6 +6,7 @@ Scalars stay the text that was typed, so `3.10` is not 3.1 and `on` is not True.
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,7 @@ MAX_DEPTH = 64
 MAX_NODES = 200_000  # counted with every alias expanded
 
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+_ODD_SPACE = re.compile(r"^ *(?:-|[\w-]+:)?[\xa0\u202f\u3000]", re.MULTILINE)
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -217,6 +219,13 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, name: str) -> Proble
     line = "".join(text.splitlines()[place.line - 1 : place.line])
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return Problem(place, "this line is indented with a tab. YAML takes spaces only.")
+    # Text pasted from a web page brings these, and the parser trips only some way past one.
+    if (odd := _ODD_SPACE.search(text)) and text.count("\n", 0, odd.end()) < place.line:
+        cause = "this is a no-break space, which YAML takes for a letter. Type a space."
+        return Problem(_place_after(text[: odd.end() - 1], name), cause)
+    if "cannot start any token" in (error.problem or ""):
+        first = line[place.column - 1 : place.column]
+        return Problem(place, f"not valid YAML: a value cannot start with {first!r}. Quote it.")
     cause = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f" ({error.context} that starts on line {error.context_mark.line + 1})"

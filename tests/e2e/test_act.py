@@ -1,4 +1,4 @@
-"""The generated workflows really execute. act exits 0 on a job that it skips, hence the evidence."""
+"""The generated workflows execute. act exits 0 on a job that it skips, hence the evidence."""
 
 import re
 import shutil

@@ -16,7 +16,7 @@ from cclmatrix.matrix.load import load_plan
 pytestmark = pytest.mark.e2e
 
 OWN_FILES = {
-    "noxfile.py": "import nox\n\n@nox.session(python=False)\ndef mine(session):\n    print('mine ran')\n",
+    "noxfile.py": "import nox\n@nox.session(python=False)\ndef mine(session): print('mine ran')\n",
     ".github/workflows/gloo.yml": "name: mine\n",
     ".github/actionlint.yaml": "paths: {}\n",
 }

@@ -106,6 +106,8 @@ UNREADABLE = {
     "a tab": (b"stages:\n\ttest: x\n", 2, "indented with a tab"),
     "a repeated key": (CLEAN.encode() + b"backend: gloo\n", 14, "line 1 has it too"),
     "a key in two spellings": (CLEAN.encode() + b"BACKEND: gloo\n", 14, "repeated, as 'BACKEND'"),
+    "a no-break space": ("a:\xa0b\nc: d\n".encode(), 1, "a no-break space"),
+    "a code fence": (b"```yaml\na: b\n", 1, "cannot start with '`'"),
     "two documents": (b"a: 1\n---\nb: 2\n", 3, "a second YAML document"),
     "latin-1": ("a: 1\nb: grüß\n".encode("latin-1"), 2, "not UTF-8"),
     "a control character": (b"a: 1\nb: \x07\n", 2, "is not allowed"),

@@ -1,4 +1,4 @@
-"""Execute a generated workflow with act, on this host, in a network namespace with only loopback."""
+"""Execute generated workflows with act, in a network namespace that has only loopback."""
 
 import json
 import os
