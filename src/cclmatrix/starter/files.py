@@ -8,9 +8,9 @@ from pathlib import Path
 from string import Template
 
 from cclmatrix.errors import BadInput
+from cclmatrix.generated import is_generated
 from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM, matrix_files
 from cclmatrix.matrix.schema import MODELS, schema_text
-from cclmatrix.workflows.files import is_generated
 from cclmatrix.workflows.templates import BUILTIN
 from cclmatrix.workflows.yamltext import quoted
 

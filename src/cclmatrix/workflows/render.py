@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from cclmatrix.errors import BadFile, Place, Problem
+from cclmatrix.generated import header
 from cclmatrix.lint.engine import Linter
 from cclmatrix.matrix.plan import Plan
 from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM
 from cclmatrix.permissions.access import Deriver
 from cclmatrix.workflows import limits
 from cclmatrix.workflows.compose import Composer, Entry
-from cclmatrix.workflows.files import ACTIONLINT_CONFIG, Change, header
+from cclmatrix.workflows.files import ACTIONLINT_CONFIG, Change
 from cclmatrix.workflows.jobview import BOOTSTRAP, is_hosted
 from cclmatrix.workflows.pins import Pin, Pinner, read_pins
 from cclmatrix.workflows.templates import Templates
