@@ -39,7 +39,7 @@ def test_json_gives_the_case_rank_count_and_first_wrong_element(failed):
     assert (report["status"], report["diagnosis"]) == ("failed", None)
     assert report["cases"] == {
         "passed": 1,
-        "failed": 10,
+        "failed": 11,
         "unsupported": 1,
         "known_fault": 0,
         "not_run": 0,
@@ -53,7 +53,7 @@ def test_the_log_is_short_and_says_how_to_reproduce(failed):
     _, result, _ = failed
     lines = result.stdout.splitlines()
     assert sum(line.startswith("::error title=all_reduce-") for line in lines) == 9
-    assert "... and 1 more; --json lists them all" in lines
+    assert "... and 2 more; --json lists them all" in lines
     command = next(line for line in lines if line.startswith("reproduce: "))
     assert shlex.split(command)[3:] == [
         *("--import", BROKEN, "--backend", "wronglast", "--device", "cpu", "--ranks", "2"),
@@ -65,7 +65,7 @@ def test_junit_has_a_test_for_each_case(failed):
     folder, _, _ = failed
     suite = ElementTree.parse(folder / "new folder" / "junit.xml").find("testsuite")
     counts = [suite.get(name) for name in ("name", "tests", "failures", "skipped")]
-    assert counts == [JOB, "12", "10", "1"]
+    assert counts == [JOB, "13", "11", "1"]
     assert "first at [1020]" in suite.find(f"testcase[@name='{CASE}']/failure").get("message")
 
 

@@ -81,7 +81,7 @@ class LateResult(Faithful):
             return super().allreduce(tensors, opts)
         result = tensors[0].clone()
         self.gloo.allreduce([result], opts).wait()
-        timer = threading.Timer(1.0, tensors[0].copy_, [result])
+        timer = threading.Timer(5.0, tensors[0].copy_, [result])
         timer.daemon = True
         timer.start()
         return finished()

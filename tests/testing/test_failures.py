@@ -40,6 +40,12 @@ PROJECT = """
     def test_quiet_exit(world):
         os._exit(0)
 
+    @pytest.mark.ranks(2)
+    def test_pytest_exit(world):
+        if world.rank == 1:
+            pytest.exit("enough")
+        everyone_sums()
+
     @pytest.mark.ranks(3)
     def test_wrong_op(world):
         dist.all_reduce(torch.ones(4), dist.ReduceOp.MAX if world.rank == 1 else dist.ReduceOp.SUM)
@@ -116,6 +122,7 @@ def test_a_hang_gives_the_diagnosis_and_what_was_printed(run):
     [
         ("test_crash", ["rank 2", "SIGKILL"]),
         ("test_quiet_exit", ["ranks 0, 1 exited"]),
+        ("test_pytest_exit", ["rank 1", "pytest ended with"]),
         ("test_wrong_op", ["rank 1", "MAX"]),
         ("test_all_asleep", ["deadline"]),
         ("test_subtest", ["1 != 0"]),

@@ -180,6 +180,6 @@ def _check_plot(path: Path) -> None:
     try:
         from cclmatrix.report.plot import FORMATS
     except ImportError:
-        raise CannotRunHere("--plot needs matplotlib: pip install 'cclmatrix[plot]'") from None
+        raise CannotRunHere("--plot needs matplotlib, which the `plot` extra installs.") from None
     if path.suffix[1:].lower() not in FORMATS:
         raise BadInput(f"--plot: {path} must end in .png, .svg, .pdf or the like.")

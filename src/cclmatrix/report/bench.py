@@ -128,8 +128,9 @@ class BenchReport:
             )
             for each in self.measurements
         ]
-        if diagnosis := self.outcome.diagnosis:
-            cases.append(JunitCase(group="bench", name="world", failure=diagnosis.text))
+        diagnosis = self.outcome.diagnosis
+        if ending := diagnosis.text if diagnosis else self._shortfall:
+            cases.append(JunitCase(group="bench", name="world", failure=ending))
         return junit_text(title_of("bench"), cases, software_of(self.outcome))
 
     def markdown(self) -> str:
@@ -140,10 +141,13 @@ class BenchReport:
         return summary_markdown("bench", self.outcome, passed=self.passed, sections=sections)
 
     def _problems(self) -> list[str]:
-        problems = list(filter(None, map(self._problem, self.measurements)))
-        if not self.outcome.diagnosis and len(self.outcome.results) < self.outcome.setup.ranks:
-            problems.append("the ranks exited before the last size")
-        return problems
+        return list(filter(None, [*map(self._problem, self.measurements), self._shortfall]))
+
+    @property
+    def _shortfall(self) -> str | None:
+        if self.outcome.diagnosis or len(self.outcome.results) == self.outcome.setup.ranks:
+            return None
+        return "the ranks exited before the last size"
 
     def _problem(self, measurement: Measurement) -> str | None:
         what = f"{measurement.point.collective} of {measurement.point.size} bytes"

@@ -46,9 +46,16 @@ def check_ddp_step(team: Team, device: torch.device, seed: int) -> Fault | None:
     )
 
 
+class _Linear(nn.Linear):
+    """Without a matrix product, which a GPU may be set to do in TF32."""
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        return (batch.unsqueeze(1) * self.weight).sum(2) + self.bias
+
+
 def _model(seed: int) -> nn.Module:
     torch.manual_seed(seed)
-    return nn.Sequential(nn.Linear(_WIDTH, _WIDTH), nn.Tanh(), nn.Linear(_WIDTH, 1))
+    return nn.Sequential(_Linear(_WIDTH, _WIDTH), nn.Tanh(), _Linear(_WIDTH, 1))
 
 
 def _step(model: nn.Module, batch: torch.Tensor) -> None:

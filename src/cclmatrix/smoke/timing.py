@@ -36,13 +36,13 @@ def _seconds_per_call(world: World, point: Point, sweep: Sweep) -> float:
             finish(call)
         return (time.perf_counter() - started) / sweep.iterations
     # A call returns once it is queued, so only the device knows how long it took.
-    start, end = (torch.Event(world.device, enable_timing=True) for _ in range(2))
+    start, end = (torch.get_device_module(world.device).Event(enable_timing=True) for _ in range(2))
     start.record()
     for _ in range(sweep.iterations):
         finish(call)
     end.record()
     end.synchronize()
-    return start.elapsed_time(end) / 1e3 / sweep.iterations
+    return float(start.elapsed_time(end)) / 1e3 / sweep.iterations
 
 
 def _count_wrong(world: World, point: Point) -> int:

@@ -75,10 +75,10 @@ def main(
         # The diagnosis then looks for the rank that caused it. That one's error is the one to read.
         sys.excepthook = lambda *_: None
         raise session.peer_error
-    if not session.has_reported:
+    if not session.has_finished:
         raise RuntimeError(
-            f"pytest ended with {status!r} before this rank ran {'::'.join(names)}."
-            " Test ids must be the same in every process."
+            f"pytest ended with {status!r} before this rank had run {'::'.join(names)}."
+            + ("" if session.item else " Test ids must be the same in every process.")
         )
     if session.left_early:
         _exit_after(_PEER_GRACE)
@@ -94,12 +94,12 @@ def _exit_after(seconds: float) -> threading.Timer:
 class _OneTest:
     def __init__(self, world: World, names: list[str], tmp_path: Path) -> None:
         self.peer_error: BaseException | None = None
-        self.has_reported = False
+        self.has_finished = False
         self.left_early = False
         self._world = world
         self._names = names
         self._tmp_path = tmp_path
-        self._item: pytest.Item | None = None
+        self.item: pytest.Item | None = None
 
     @pytest.fixture
     def tmp_path(self) -> Path:
@@ -116,10 +116,10 @@ class _OneTest:
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         # Taken before plugins shuffle, shard or deselect: the pytest process has chosen already.
         if names_in_file(item) == self._names:
-            self._item = item
+            self.item = item
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if not report.passed and (report.failed or not self._item):
+        if not report.passed and (report.failed or not self.item):
             as_setup = pytest.TestReport(
                 report.nodeid,
                 report.location or ("", 0, ""),
@@ -129,16 +129,18 @@ class _OneTest:
                 "setup",
             )
             self._send(as_setup, raised=True)
+            self.has_finished = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        if self._item:
-            self._item.ihook.pytest_runtest_protocol(item=self._item, nextitem=None)
+        if self.item:
+            self.item.ihook.pytest_runtest_protocol(item=self.item, nextitem=None)
         return True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool:
         runtestprotocol(item, log=False)  # reporting and rerunning are the pytest process's
+        self.has_finished = True
         return True
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -165,7 +167,6 @@ class _OneTest:
             self._world.send({"warning": [str(warning_message.message), builtin.__name__, *place]})
 
     def _send(self, report: pytest.TestReport, *, raised: bool) -> None:
-        self.has_reported = True
         if report.when != "teardown" or raised:
             self.left_early = raised or (self.left_early and report.when != "call")
         fields = _CONFIG.hook.pytest_report_to_serializable(config=_CONFIG, report=report)

@@ -13,7 +13,7 @@ import shutil
 import sys
 import tempfile
 import warnings
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -79,13 +79,12 @@ class Runner:
         try:
             wish = wish_of(item)
             limits = self._limits_for(wish)
-            setup = self._setup_for(wish)
-            accident = self._run(item, setup, limits)
+            call = self._run(item, self._setup_for(wish), limits)
         except CannotRunHere as error:
-            accident = str(error)
+            call = partial(_fail, str(error))
         except BadInput as error:
             _fail(str(error))
-        vars(item).update(runtest=partial(_fail, accident) if accident else lambda: None)
+        vars(item).update(runtest=call)
 
     def _setup_for(self, wish: Wish) -> Setup:
         option = self._config.option
@@ -116,8 +115,8 @@ class Runner:
             deadline=wish.deadline or deadline or _DEFAULT_DEADLINE,
         )
 
-    def _run(self, item: pytest.Item, setup: Setup, limits: Limits) -> str | None:
-        """Leave the ranks' verdict on the item. Returns the diagnosis of a hang or crash."""
+    def _run(self, item: pytest.Item, setup: Setup, limits: Limits) -> Callable[[], None]:
+        """Leave the ranks' verdict on the item, and return what is left of its call phase."""
         folders: pytest.TempPathFactory = self._config._tmp_path_factory  # type: ignore[attr-defined]
         name = re.sub(r"\W", "_", item.name)[:30]
         scratch = folders.mktemp(f"{name}-ranks")
@@ -142,11 +141,16 @@ class Runner:
         if outcome.diagnosis and outcome.diagnosis.kind == "interrupted":
             raise KeyboardInterrupt
         verdict.conclude(outcome.diagnosis)
-        _replay_output(outcome)
         item.stash[_VERDICT] = verdict
-        if accident := verdict.unexplained:
-            return f"{accident}\n  logs and stacks: {_keep_in_job(outcome.logs, name)}"
-        return None
+        if verdict.ends_in_setup:
+            _replay_output(outcome)
+
+        def call() -> None:
+            _replay_output(outcome)
+            if accident := verdict.unexplained:
+                _fail(f"{accident}\n  logs and stacks: {_keep_in_job(outcome.logs, name)}")
+
+        return call
 
     def _hear(self, item: pytest.Item, verdict: Verdict, rank: int, event: dict[str, Any]) -> None:
         hooks = self._config.hook

@@ -68,6 +68,11 @@ class Verdict:
         failed = any(each.raised and each.report.failed for each in self._reports)
         return None if failed else self._accident
 
+    @property
+    def ends_in_setup(self) -> bool:
+        stopped = any(each.raised and each.report.when == "setup" for each in self._reports)
+        return stopped and not self.unexplained
+
     def apply_to(self, report: pytest.TestReport) -> None:
         """Give the pytest process's report of a phase the outcome that the ranks had in it."""
         heard = [each for each in self._reports if each.report.when == report.when]
