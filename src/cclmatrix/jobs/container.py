@@ -34,6 +34,7 @@ _CA_VARIABLES = ("PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUN
 # The stamp is the user's, so its owner as seen from inside is right with any mapping of ids.
 _GIVE_BACK = """
 stamp=$1; shift; owner=$(stat -c %u:%g "$stamp")
+command -v find || exec chown -hR --from=0 "$owner" "$@"
 find "$@" -xdev ! -user "${owner%:*}" -cnewer "$stamp" -exec chown -h "$owner" {} +
 """
 
@@ -46,11 +47,9 @@ def image_name(container: Container, root: Path) -> str:
 def container_flags(job: Job, machine: Machine) -> list[str]:
     """CI's, less the GPUs that its runner has, the job can do without, and this machine lacks."""
     assert job.container
-    vendor = job.toolkit.vendor if job.toolkit else job.backend.vendor
-    absent = (
-        vendor.container_flags if vendor and not (job.gpus or machine.gpus[vendor].usable) else ()
-    )
-    return [flag for flag in job.container.flags if flag not in absent]
+    if job.gpus or job.vendor is None or machine.gpus[job.vendor].usable:
+        return list(job.container.flags)
+    return [flag for flag in job.container.flags if flag not in job.vendor.container_flags]
 
 
 def execute_in_container(
@@ -67,12 +66,8 @@ def execute_in_container(
         with shell.step("image"):
             image = _provide_image(assignment, engine, shell)
         journal.note(image=image)
-        _run(
-            replace(assignment, image=image),
-            engine,
-            container_flags(assignment.job, machine),
-            shell,
-        )
+        flags = container_flags(assignment.job, machine)
+        _run(replace(assignment, image=image), engine, flags, shell)
     finally:
         with uninterrupted():
             supervisor.close()
@@ -116,14 +111,8 @@ def _run(assignment: Assignment, engine: str, flags: list[str], shell: Shell) ->
 
     name = f"cclmatrix-{uuid.uuid4().hex[:12]}"
     written = _outermost([git.top_folder(assignment.root) or assignment.root, workspace.state])
-    start = [
-        engine,
-        "run",
-        "--rm",
-        "--user=0:0",
-        "--security-opt=label=disable",
-        *(_mount(folder) for folder in written),
-    ]
+    start = [engine, "run", "--rm", "--user=0:0", *map(_mount, written)]
+    start.append("--security-opt=label=disable")  # or SELinux hides the mounts
     supervisor.at_end([engine, "rm", "--force", name])
     supervisor.at_end(
         [*start, "--entrypoint=sh", assignment.image.name, "-c", _GIVE_BACK, "sh", order, *written]
@@ -132,10 +121,7 @@ def _run(assignment: Assignment, engine: str, flags: list[str], shell: Shell) ->
     env = _env_inside(assignment)
     read = (path for path in _read_paths(assignment) if not any(map(path.is_relative_to, written)))
     command: list[str | Path] = [*start, f"--name={name}", f"--workdir={assignment.root}"]
-    command += [
-        *(_mount(path, ",readonly") for path in _outermost(list(read))),
-        *flags,
-    ]
+    command += [_mount(path, readonly=True) for path in _outermost(list(read))] + flags
     command += [f"--env={key}" for key in env]  # the values stay off the command line
     if assignment.options.shell:
         command += ["--interactive", *(["--tty"] if sys.stdin.isatty() else [])]
@@ -190,7 +176,7 @@ def _outermost(paths: list[Path]) -> list[Path]:
     return [path for path in dict.fromkeys(paths) if not set(path.parents) & set(paths)]
 
 
-def _mount(path: Path, options: str = "") -> str:
-    if "," in str(path):
-        return f"--volume={path}:{path}{':ro' if options else ''}"
-    return f"--mount=type=bind,source={path},target={path}{options}"
+def _mount(path: Path, *, readonly: bool = False) -> str:
+    if "," in str(path):  # --mount splits at commas, and --volume at colons
+        return f"--volume={path}:{path}{':ro' * readonly}"
+    return f"--mount=type=bind,source={path},target={path}{',readonly' * readonly}"

@@ -150,7 +150,7 @@ class _Execution:
         if finished.status and supervisor.seconds_left <= 0:
             raise TimedOut
         if finished.status == CannotRunHere.exit_status:
-            raise CannotRunHere(finished.last_line)
+            raise CannotRunHere(finished.last_line.removeprefix("::error::"))
         if finished.status:
             raise CheckFailed(_summary_of(Path(f"{report}.json")) or str(finished))
 

@@ -25,7 +25,7 @@ def _lacks(job: Job, machine: Machine, in_container: bool) -> Iterator[str]:
     if goes_through_slurm(job, machine):
         if not machine.has_slurm:
             yield f"needs Slurm for its {job.nodes} nodes; found no salloc, srun and scancel"
-    elif job.gpus and (vendor := job.toolkit.vendor if job.toolkit else job.backend.vendor):
+    elif job.gpus and (vendor := job.vendor):
         survey = machine.gpus[vendor]
         if len(survey.usable) < job.gpus:
             others = (s for s in machine.gpus.values() if s.usable and s.vendor != vendor)

@@ -33,7 +33,7 @@ def check_label(job: Job, version: str, index: str | None) -> None:
 
 def check_build(job: Job, build: TorchBuild) -> None:
     """PyPI's wheels and vendors' images bear no label, so ask torch what it was built for."""
-    vendor = job.toolkit.vendor if job.toolkit else job.backend.vendor
+    vendor = job.vendor
     if vendor is None:
         return
     wanted = job.toolkit.version if job.toolkit else ""
