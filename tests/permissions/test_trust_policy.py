@@ -96,6 +96,12 @@ def test_each_role_has_its_own_policy(root):
     assert "Did you mean 'DEPLOY'?" in run(*NAMED, "--role", "depoy").stderr
 
 
+def test_computed_roles_are_not_taken_for_one(root):
+    step = f"{{uses: {AWS_ACTION}, with: {{role-to-assume: '${{{{ steps.a.outputs.role }}}}'}}}}"
+    write(root, dict.fromkeys([CI, ".github/workflows/b.yml"], workflow(steps(step), TOKEN)))
+    assert len(json.loads(run(*NAMED, "--json").stdout)["roles"]) == 2
+
+
 @pytest.mark.parametrize("url", ["git@github.com:acme/ci.git", "https://github.com/acme/ci/"])
 def test_the_name_comes_from_origin_and_unknown_ids_admit_nobody(root, url):
     git(root, "init")

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cclmatrix.errors import BadInput
+from cclmatrix.generated import is_generated
 from cclmatrix.lint.edits import Grants, with_grants
 from cclmatrix.lint.engine import Linter
 from cclmatrix.lint.files import name_from, read_workflows, workflows_in
 from cclmatrix.permissions.callees import Address, Callees, Fetch, address_of
 from cclmatrix.permissions.model import Workflow
-from cclmatrix.workflows.files import is_generated
 from cclmatrix.yamlfile import read_text
 
 

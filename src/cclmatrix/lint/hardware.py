@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from cclmatrix.backends import AMD, NVIDIA, Vendor
 from cclmatrix.errors import Place
 from cclmatrix.lint.subject import Subject
 from cclmatrix.permissions.evaluate import Context, value_of
 from cclmatrix.permissions.model import Job, child, entries, scalars
-from cclmatrix.permissions.values import Unknown, as_text
+from cclmatrix.permissions.values import spelling
 from cclmatrix.yamlfile import Node
 
 _IMAGES = {
@@ -52,34 +53,28 @@ class GpuContainer:
         return flags if self.is_script else f"container:\n  options: {flags}"
 
 
-def gpu_containers(subject: Subject) -> Iterator[GpuContainer]:
+@lru_cache(maxsize=1)  # several rules ask in turn
+def gpu_containers(subject: Subject) -> list[GpuContainer]:
     """Those whose flags are all known, and that are meant to use a GPU, not only to compile."""
+    found: list[GpuContainer | None] = []
     for job, words in subject.words.items():
         if "container" in job.node.values:
-            found = (_job_container(job, context, words) for context in subject.rows(job))
-            yield from dict.fromkeys(filter(None, found))
+            found += (_job_container(job, context, words) for context in subject.rows(job))
         if "/dev/kfd" in words or "--gpus" in words:
-            yield from _script_containers(job)
+            found += _script_containers(job)
+    return [container for container in dict.fromkeys(found) if container]
 
 
 def spelled(node: Node | None, context: Context) -> str:
     """The text in `node`, with each expression that is not known left in its braces."""
-    values = (as_text(value_of(scalar, context)) for scalar in scalars(node))
-    return "\n".join(
-        value
-        if isinstance(value, str)
-        else value.name
-        if isinstance(value, Unknown) and "${{" in value.name
-        else "${{ }}"
-        for value in values
-    )
+    return "\n".join(spelling(value_of(scalar, context)) for scalar in scalars(node))
 
 
 def _job_container(job: Job, context: Context, words: str) -> GpuContainer | None:
     node = job.node.values["container"]
     image = spelled(child(node, "image") or node, context)
     flags = " ".join(spelled(child(node, key), context) for key in ("options", "volumes"))
-    if "${{" in flags or image in ("", "Object") or (image == "${{ }}" and not entries(node)):
+    if "${{" in flags or image in ("", "Object") or (image.startswith("${{") and not entries(node)):
         return None
     flags = " ".join([flags, *entries(node, "env")])
     labels = spelled(child(job.node, "runs-on"), context)

@@ -103,12 +103,12 @@ def reached_jobs(workflow: Workflow, context: Context) -> dict[Job, tuple[Value,
 
 def _outputs(job: Job, context: Context) -> Value:
     declared = entries(job.node, "outputs")
-    rest = Unknown(Doubt.STATE)
+    rest = Unknown(Doubt.STATE, f"needs.{job.name}.outputs")
     for_a_fork = isinstance(context.get("secrets"), Withheld)
     # A script that looks for a fork may be a guard, though we cannot tell which way it answers.
     if declared and for_a_fork and any(_LOOKS_FOR_A_FORK.search(s.text) for s in scalars(job.node)):
         rest = HIDDEN
-    inside = {**context, "steps": rest, "matrix": HIDDEN}
+    inside = {**context, "steps": Unknown(rest.doubt, "steps"), "matrix": HIDDEN}
     known = {name.lower(): as_text(value_of(node, inside)) for name, node in declared.items()}
     return Partial(rest, known)
 

@@ -21,6 +21,7 @@ from cclmatrix.permissions.values import (
     either,
     for_each_option,
     one_of,
+    spelling,
     truth,
 )
 
@@ -43,7 +44,7 @@ def concatenate(*parts: Value) -> Value:
     for part in map(as_text, parts):
         if isinstance(part, Unknown):
             filled = any(truth(as_text(part)) is True for part in parts)
-            name = "".join(_spelling(as_text(part)) for part in parts)[:_MAX_TEXT]
+            name = "".join(map(spelling, parts))[:_MAX_TEXT]
             return Unknown(doubt_of(*parts), name, text + part.prefix, filled or None)
         text += str(part)
     return text if len(text) <= _MAX_TEXT else HIDDEN
@@ -51,12 +52,6 @@ def concatenate(*parts: Value) -> Value:
 
 def negate(value: Value) -> Value:
     return for_each_option(operator.not_, truth(value))
-
-
-def _spelling(part: Value) -> str:
-    if isinstance(part, Unknown):
-        return part.name if "${{" in part.name else f"${{{{ {part.name or '...'} }}}}"
-    return str(part)
 
 
 def _equal(left: Value, right: Value) -> Value:

@@ -10,13 +10,22 @@ from fnmatch import fnmatchcase
 from cclmatrix.permissions.evaluate import Context
 from cclmatrix.permissions.events import CALLED, at_ref, occasions, ref_matching, ref_patterns
 from cclmatrix.permissions.model import Workflow, scalars
-from cclmatrix.permissions.values import Partial, Unknown, Value, member, options_of, truth
+from cclmatrix.permissions.values import (
+    Partial,
+    Unknown,
+    Value,
+    member,
+    options_of,
+    spelling,
+    truth,
+)
 from cclmatrix.permissions.walk import Walker
 
 DEFAULT_AUDIENCE = "sts.amazonaws.com"
 
 _ANY_OTHER = "\x00"  # in a ref, a name that no condition mentions
 _REF_CONSTANT = re.compile(r"github\.ref(_name)?(?: *[=!]= *|, *)'([^']+)'|'(refs/[^'{]+)'")
+_DIFFERS_BY_FILE = re.compile(r"\$\{\{ (?!secrets\.|vars\.)")
 _FILTER_SYNTAX = re.compile(r"\*+|(\[[^\]]*\]|\\?.)([?+]?)")
 
 
@@ -52,7 +61,7 @@ class Subjects:
     def assumptions(self) -> list[Assumption]:
         found = {
             Assumption(
-                role=use.role,
+                role=f"{use.role} in {name}" if _DIFFERS_BY_FILE.search(use.role) else use.role,
                 audience=use.audience,
                 suffix=_suffix(use, occasion.event, ref),
                 workflow=name,
@@ -161,6 +170,4 @@ def _environment(name: Value) -> str | None:
 
 
 def _written(value: Value) -> str:
-    if isinstance(value, Unknown):
-        return value.name if "${{" in value.name else f"${{{{ {value.name or '...'} }}}}"
-    return str(value).replace(_ANY_OTHER, "*")
+    return spelling(value).replace(_ANY_OTHER, "*")

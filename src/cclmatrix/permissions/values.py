@@ -150,3 +150,12 @@ def member(container: Value, key: Value) -> Value:
     if isinstance(rest, Unknown):
         return Unknown(rest.doubt, rest.name and f"{rest.name}.{name}")
     return rest if isinstance(rest, Foreign | Withheld) else None
+
+
+def spelling(value: Value) -> str:
+    """For people and patterns: the text, with what is not known as the expression behind it."""
+    if isinstance(value, Unknown) and "${{" in value.name:
+        return value.name
+    if isinstance(value, Unknown | OneOf):
+        return f"${{{{ {getattr(value, 'name', '') or '...'} }}}}"
+    return str(as_text(value))

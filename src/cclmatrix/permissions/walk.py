@@ -12,14 +12,14 @@ from cclmatrix.permissions.evaluate import Context, value_of
 from cclmatrix.permissions.events import CALLED, reached_jobs
 from cclmatrix.permissions.inputs import Call, read_call, with_env, workflow_inputs
 from cclmatrix.permissions.listed import Listed
-from cclmatrix.permissions.model import Job, Workflow, child, text
+from cclmatrix.permissions.model import Job, Workflow, child, scalars, text
 from cclmatrix.permissions.needs import UNSEEN, Force, Link, Need, Needs, force_of
 from cclmatrix.permissions.rows import matrix_rows
 from cclmatrix.permissions.scripts import read_script
 from cclmatrix.permissions.steps import StepWalker
 from cclmatrix.permissions.table import Table
 from cclmatrix.permissions.trail import ANY_RUN, GLANCE, Frame, Trail
-from cclmatrix.permissions.values import as_text, doubt_of
+from cclmatrix.permissions.values import Doubt, Value, as_text, doubt_of, options_of
 
 
 class Walker:
@@ -46,26 +46,35 @@ class Walker:
                 runs, context = reached[job]
                 needs = self._job(job, frame.seeing(context))
                 yield job, needs.at_most(force_of(runs, shared=frame.shared))
-            elif job.uses:
-                if declared := tuple(n for n in self._job(job, frame).found if n.declared):
-                    yield job, Needs(declared, complete=False)
+                continue
+            declared = (
+                tuple(n for n in self._job(job, frame).found if n.declared) if job.uses else ()
+            )
+            if declared:
+                yield job, Needs(declared, complete=False)
 
     def _job(self, job: Job, frame: Frame) -> Needs:
-        if needs := self._whatever_the_run(job, frame):
-            return needs
-        rows = ({**frame.context, "matrix": row} for row in matrix_rows(job, frame.context))
-        return _decided_by(job, Needs.union(self._row(job, frame.seeing(row)) for row in rows))
-
-    def _whatever_the_run(self, job: Job, frame: Frame) -> Needs | None:
-        """Most jobs need the same on every event and in every row, and one walk shows it."""
-        if forkcode.trusts_a_fork(frame.context):
-            return None
+        """Most jobs need the same in every run or in every row, and one walk shows it."""
         key = (job, frame.shared)
         if key not in self._constant:
-            needs = self._row(job, frame.seeing(ANY_RUN))
-            constant = all(map(_is_constant, needs.found))
-            self._constant[key] = _decided_by(job, needs) if constant else None
-        return self._constant[key]
+            self._constant[key] = self._whatever_the_run(job, frame.seeing(ANY_RUN))
+        if not forkcode.trusts_a_fork(frame.context) and (constant := self._constant[key]):
+            return constant
+        rows = matrix_rows(job, frame.context)
+        if len(rows) > 1 and _is_sure(needs := self._rows(job, frame, [ANY_RUN["matrix"]])):
+            return needs
+        return self._rows(job, frame, rows)
+
+    def _whatever_the_run(self, job: Job, frame: Frame) -> Needs | None:
+        needs = _decided_by(job, self._row(job, frame))
+        matrix = [scalar.text for scalar in scalars(child(job.node, "strategy", "matrix"))]
+        if not _is_sure(needs) and matrix and "${{" not in "".join(matrix):
+            needs = self._rows(job, frame, matrix_rows(job, {}))
+        return needs if _is_sure(needs) else None
+
+    def _rows(self, job: Job, frame: Frame, rows: Iterable[Value]) -> Needs:
+        frames = (frame.seeing({**frame.context, "matrix": row}) for row in rows)
+        return _decided_by(job, Needs.union(self._row(job, each) for each in frames))
 
     def _row(self, job: Job, frame: Frame) -> Needs:
         self._trail.count()
@@ -125,6 +134,10 @@ def _decided_by(job: Job, needs: Needs) -> Needs:
     return needs.each(lambda need: need if need.decided_by else replace(need, decided_by=job))
 
 
-def _is_constant(need: Need) -> bool:
-    role = (need.aws.role, need.aws.audience, need.aws.environment) if need.aws else ()
-    return need.force is Force.REQUIRED and not doubt_of(*role)
+def _is_sure(needs: Needs) -> bool:
+    """Whether nothing that was left open as `Doubt.ANY` had a say."""
+    uses = (need.aws for need in needs.found if need.aws)
+    values = [value for use in uses for value in (use.role, use.audience, use.environment)]
+    options = (option for value in values for option in options_of(value))
+    required = all(need.force is Force.REQUIRED for need in needs.found)
+    return required and doubt_of(*values, *options) is not Doubt.ANY

@@ -15,7 +15,7 @@ def _check(subject: Subject) -> Iterator[Finding]:
             yield RULE.finding(
                 container.place,
                 f"the {container.vendor.toolkit_title} container of job '{container.job.name}' "
-                "is not given its GPU devices, so tests that look for a GPU will skip.",
+                "is not given its GPU devices. Unless the runner adds them, GPU tests will skip.",
                 job=container.job.name,
                 fix=container.with_flags(" ".join(container.vendor.container_flags)),
             )

@@ -41,7 +41,7 @@ def _check(subject: Subject) -> Iterator[Finding]:
     for job, words in subject.words.items():
         for context in subject.rows(job) if _HOST in words or _HOST in shared else ():
             toolkit = _toolkit(job, context)
-            tags = dict(_index_tags(job, context))
+            tags = dict(_index_tags(job, context)) if toolkit else {}
             # A script may choose among several indexes, or compute one.
             if not toolkit or not all(map(_WHEEL_TAG.fullmatch, tags)):
                 continue

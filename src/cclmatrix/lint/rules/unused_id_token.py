@@ -18,7 +18,7 @@ def _check(subject: Subject) -> Iterator[Finding]:
         jobs = [job for job in subject.workflow.jobs.values() if job.block is block]
         needs = [subject.needs_in_any_run.get(job, UNSEEN) for job in jobs]
         used = any(need.scope == ID_TOKEN for each in needs for need in each.found)
-        if all(each.complete for each in needs) and not used:
+        if jobs and all(each.complete for each in needs) and not used:
             who = f"nothing in job '{name}'" if name else "no job that inherits it"
             message = f"`id-token: write` is granted, but {who} uses it. Remove it."
             yield RULE.finding(block.place_of(ID_TOKEN), message, job=name)
