@@ -4,6 +4,7 @@ import os
 
 import pytest
 from support.pytest_runs import run_pytest
+from support.suite_runs import BROKEN, TESTS
 
 from cclmatrix.payload import with_payload
 
@@ -56,6 +57,26 @@ def test_too_few_gpus_is_a_skip_except_in_a_job(tmp_path, job, outcome):
     assert run.outcomes == {"test_gpus": outcome}, run.output
     assert "NCCL" in run.tests["test_gpus"].message
     assert run.status == (1 if job else 0)
+
+
+def test_a_users_own_backend_and_preloaded_modules(tmp_path):
+    settings = f"""
+        [pytest]
+        pythonpath = "{TESTS}" lib
+        ranks_import = {BROKEN}
+        ranks_preload = slow
+    """
+    source = """
+        import os, pytest, slow
+
+        @pytest.mark.ranks(2, backends="faithful")
+        def test_own(world):
+            assert (world.backend, slow.IMPORTED_BY) == ("faithful", os.getppid())
+    """
+    slow = "import os; IMPORTED_BY = os.getpid()"
+    files = {"pytest.ini": settings, "lib/slow.py": slow, "test_it.py": source}
+    run = run_pytest(tmp_path, files, "--ranks-backend=faithful")
+    assert run.outcomes == {"test_own": "passed"}, run.output
 
 
 def test_a_project_without_the_marker_pays_nothing(tmp_path):

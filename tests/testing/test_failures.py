@@ -64,6 +64,16 @@ PROJECT = """
         everyone_sums()
 
     @pytest.fixture
+    def skips_on_one(world):
+        dist.barrier()
+        if world.rank == 0:
+            pytest.skip()
+
+    @pytest.mark.ranks(2)
+    def test_a_skip_hides_no_failure(world, skips_on_one):
+        assert "ran" == "skipped"
+
+    @pytest.fixture
     def bad_ending(world):
         yield
         assert world.rank == 0, "left a mess"
@@ -123,6 +133,7 @@ def test_a_hang_gives_the_diagnosis_and_what_was_printed(run):
         ("test_crash", ["rank 2", "SIGKILL"]),
         ("test_quiet_exit", ["ranks 0, 1 exited"]),
         ("test_pytest_exit", ["rank 1", "pytest ended with"]),
+        ("test_a_skip_hides_no_failure", ["rank 1", "'ran' == 'skipped'"]),
         ("test_wrong_op", ["rank 1", "MAX"]),
         ("test_all_asleep", ["deadline"]),
         ("test_subtest", ["1 != 0"]),

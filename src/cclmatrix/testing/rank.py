@@ -28,7 +28,7 @@ _CONFIG = _INVOCATION.load_plugins()
 # A rank that leaves the test early may have peers that wait for it, or a teardown that waits for
 # them. It has been heard by then, so after these many seconds it ends the world.
 _TEARDOWN_GRACE = 5.0
-_PEER_GRACE = 1.0
+_PEER_GRACE = 2.0
 
 # What belongs to the pytest process alone: its files, its cache, its workers and its terminal.
 _OPTIONS_IN_A_RANK = {
@@ -94,12 +94,12 @@ def _exit_after(seconds: float) -> threading.Timer:
 class _OneTest:
     def __init__(self, world: World, names: list[str], tmp_path: Path) -> None:
         self.peer_error: BaseException | None = None
+        self.item: pytest.Item | None = None
         self.has_finished = False
         self.left_early = False
         self._world = world
         self._names = names
         self._tmp_path = tmp_path
-        self.item: pytest.Item | None = None
 
     @pytest.fixture
     def tmp_path(self) -> Path:
@@ -148,7 +148,7 @@ class _OneTest:
         report = (yield).get_result()
         if call.excinfo and is_peer_error(call.excinfo.value):
             self.peer_error = self.peer_error or call.excinfo.value
-        else:
+        elif not self.peer_error:  # what follows a peer's loss is not this rank's fault
             self._send(report, raised=call.excinfo is not None)
 
     @pytest.hookimpl(hookwrapper=True)

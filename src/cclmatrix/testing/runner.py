@@ -43,10 +43,12 @@ class Runner:
 
     def warm_up(self) -> Launcher:
         if not self._started:
-            self._started = Launcher(
-                env=Invocation.of(self._config).environment(),
-                preload=(_RANK_MODULE, *self._config.getini("ranks_preload")),
-            )
+            env = Invocation.of(self._config).environment()
+            if folders := self._config.getini("pythonpath"):  # for ranks_import and ranks_preload
+                search_path = [*map(str, folders), os.environ.get("PYTHONPATH")]
+                env["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
+            preload = (_RANK_MODULE, *self._config.getini("ranks_preload"))
+            self._started = Launcher(env=env, preload=preload)
         return self._started
 
     def take_over(self, item: pytest.Item) -> None:

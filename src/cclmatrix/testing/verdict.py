@@ -26,6 +26,10 @@ class RankReport:
     raised: bool  # false for a pass, a strict XPASS included
 
     @property
+    def has_failed(self) -> bool:
+        return self.raised and self.report.failed
+
+    @property
     def gravity(self) -> int:
         if not self.raised:
             return 0
@@ -61,11 +65,14 @@ class Verdict:
                 self._accident = f"{Names(())(vanished)} exited with status 0 during the test"
         elif diagnosis.kind not in _AFTERMATH or left_early.isdisjoint(diagnosis.culprits):
             self._accident = "\n".join(filter(None, [diagnosis.text, diagnosis.traceback]))
+        if any(each.has_failed and each.report.when == "call" for each in self._reports):
+            # One rank's skip during setup would otherwise end the test before this phase.
+            self._reports = [each for each in self._reports if not each.report.skipped]
 
     @property
     def unexplained(self) -> str | None:
         """How the world ended, when no rank has a failure of its own to show."""
-        failed = any(each.raised and each.report.failed for each in self._reports)
+        failed = any(each.has_failed for each in self._reports)
         return None if failed else self._accident
 
     @property
@@ -89,7 +96,7 @@ class Verdict:
             report.longrepr = tuple(report.longrepr)  # a skip's place and reason, through JSON
         report.user_properties += shown.report.user_properties
         report.sections += shown.report.sections
-        if shown.raised and shown.report.failed:
+        if shown.has_failed:
             self._name_the_ranks(report, alike, heard)
 
     def _name_the_ranks(
@@ -101,9 +108,9 @@ class Verdict:
         ranks = Names(())({each.rank for each in alike})
         notes = [f"{ranks} of {self._size} failed as above"]
         notes += [
-            f"rank {each.rank} also failed: {each.message.splitlines()[0]}"
+            f"rank {each.rank} also failed: " + each.message.partition("\n")[0]
             for each in sorted(heard, key=lambda each: each.rank)
-            if each.raised and each.report.failed and each not in alike
+            if each.has_failed and each not in alike
         ]
         if self._accident:
             notes.append(self._accident)
