@@ -64,6 +64,12 @@ def test_a_gpu_container(tmp_path, runner, image, options, expected):
     assert rules(lint(tmp_path, workflow(f"runs-on: {runner}", container, TEST))) == expected
 
 
+@pytest.mark.parametrize(("name", "warns"), [("test", True), ("build", False)])
+def test_a_job_that_only_compiles_needs_no_devices(tmp_path, name, warns):
+    text = workflow("runs-on: self-hosted", "container: rocm/dev", steps("run: make"))
+    assert bool(lint(tmp_path, text.replace("test:", f"{name}:"))) == warns
+
+
 @pytest.mark.parametrize(
     ("flags", "warns"), [("", True), ("--ipc=host", False), ("$DOCKER_FLAGS", False)]
 )

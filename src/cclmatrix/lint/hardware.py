@@ -29,6 +29,7 @@ _GPU_LABEL = re.compile(
     r"gpu|cuda|rocm|nvidia|gfx\d|mi[1-4]\d\d|\b(?:[abhv][12]00|a10g?|l4|l40s?|t4)\b", re.I
 )
 _USES_A_GPU = re.compile(r"nvidia-smi|rocm-smi|amd-smi|rocminfo|torchrun|torch\.cuda|pytest")
+_ONLY_COMPILES = re.compile(r"build|compil|wheel|lint|docs?\b", re.I)
 _HOSTED_LABEL = re.compile(r"(?:ubuntu|windows|macos)-(?:latest|slim|[\d.]+)(?:-arm)?")
 _DOCKER_RUN = re.compile(r"\b(?:docker|podman) (?:run|create) .*")
 _FLAGS_IN_A_VARIABLE = re.compile(r"""(?<!-[evw]) "?\$\{*[ \w.-]*(?:ARG|FLAG|OPT)""", re.I)
@@ -79,7 +80,7 @@ def _job_container(job: Job, context: Context, words: str) -> GpuContainer | Non
     flags = " ".join([flags, *entries(node, "env")])
     labels = spelled(child(job.node, "runs-on"), context)
     vendor = _vendor_by_flags(flags)
-    if vendor or _is_on_a_gpu(labels, words):
+    if vendor or _is_on_a_gpu(job, labels, words):
         vendor = next((each for each, pattern in _IMAGES.items() if pattern.search(image)), vendor)
     if vendor is None:
         return None
@@ -87,10 +88,13 @@ def _job_container(job: Job, context: Context, words: str) -> GpuContainer | Non
     return GpuContainer(place=place, job=job, vendor=vendor, flags=flags, is_script=False)
 
 
-def _is_on_a_gpu(labels: str, words: str) -> bool:
-    if _HOSTED_LABEL.fullmatch(labels):
+def _is_on_a_gpu(job: Job, labels: str, words: str) -> bool:
+    if _GPU_LABEL.search(labels):
+        return True
+    if _HOSTED_LABEL.fullmatch(labels) or "cpu" in labels:
         return False
-    return bool(_GPU_LABEL.search(labels) or ("cpu" not in labels and _USES_A_GPU.search(words)))
+    runs_something = "self-hosted" in labels and not _ONLY_COMPILES.search(job.name)
+    return runs_something or bool(_USES_A_GPU.search(words))
 
 
 def _script_containers(job: Job) -> Iterator[GpuContainer]:
