@@ -9,7 +9,7 @@ from cclmatrix.ranks.spec import Limits, Request, Script
 from cclmatrix.report import console
 
 SIZES = (4, 16, 64)
-CALLS = 20_000  # over all ranks
+CALLS = 100_000  # over all ranks
 TIMEOUT = 10
 IDLE_SECONDS = 5
 JOIN = """\
@@ -20,7 +20,8 @@ dist.init_process_group("gloo")
 tensor = torch.zeros(16)
 dist.all_reduce(tensor)
 """
-BUSY = f"for _ in range({CALLS} // dist.get_world_size()): dist.all_reduce(tensor)"
+# Empty tensors cost the supervisor as much as any, and Gloo next to nothing.
+BUSY = f"for _ in range({CALLS} // dist.get_world_size()): dist.all_reduce(tensor[:0])"
 IDLE = f"time.sleep({IDLE_SECONDS})"
 HANG = """\
 if dist.get_rank() == 2:
@@ -54,7 +55,7 @@ def measure(launcher, folder, ranks):
         str(ranks),
         f"{bare.seconds:.2f} s",
         f"{idle_share:.1%} of a core",
-        f"{for_calls / CALLS * 1e6:.0f} us",
+        f"{for_calls / CALLS * 1e6:.1f} us",
         f"{late:.2f} s",
         str(len(diagnosis.text.splitlines())),
     )

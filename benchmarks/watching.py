@@ -20,7 +20,7 @@ dist.init_process_group("gloo")
 tensor = torch.zeros(16)
 calls = {"watched": dist.all_reduce, "unwatched": dist.all_reduce.__wrapped__}
 blocks = {name: [] for name in calls}
-for _ in range(200):
+for _ in range(150):
     for name, all_reduce in calls.items():
         started = time.perf_counter()
         for _ in range(20):
@@ -38,10 +38,10 @@ dist.init_process_group("gloo")
 tensor = torch.zeros(16)
 dist.barrier()
 started = time.perf_counter()
-for _ in range(5000):
+for _ in range(2000):
     dist.all_reduce(tensor)
 if dist.get_rank() == 0:
-    print((time.perf_counter() - started) / 5000 * 1e6)
+    print((time.perf_counter() - started) / 2000 * 1e6)
 dist.barrier()
 """
 

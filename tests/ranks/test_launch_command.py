@@ -83,6 +83,7 @@ def test_no_process_outlives_a_signal(tmp_path, number):
         (["--timeout=nan", __file__], 2, "--timeout"),
         (["--deadline=-1", __file__], 2, "--deadline"),
         (["--json", f"{__file__}/report.json", __file__], 2, "--json"),
+        (["--deadline=0.05", __file__], 1, "passed while importing torch"),
         (["--python=absent", __file__], 2, "--python absent: no such program"),
         (["--python=false", __file__], 3, "cannot look at this machine"),
     ],

@@ -100,3 +100,23 @@ time.sleep(99)
     outcome = run_script(tmp_path, body, ranks=2, join=False, timeout=SHORT)
     assert verdict(outcome) == ("hang", [1], False)
     assert outcome.stdout(0) == "waiting\n"
+
+
+def test_a_queued_message_on_a_device_leads_to_its_sender(tmp_path):
+    body = f"""{AS_IF_ON_A_DEVICE}
+import json
+entry = dict(
+    profiling_name="nccl:recv 1<-0", process_group=["0", ""], collective_seq_id=0, op_id=1,
+    input_dtypes=["Float"], input_sizes=[[8]], retired=False, state="scheduled",
+    time_created_ns=time.time_ns(),
+)
+status = dict(last_completed_collective="-1", last_enqueued_collective="1")
+if rank == 1:
+    work = dist.irecv(t, 0)
+    work.wait()
+    dump = json.dumps(dict(entries=[entry], pg_status={{0: status}}))
+    c10d._dump_nccl_trace_json = lambda **_: dump
+time.sleep(99)
+"""
+    outcome = run_script(tmp_path, body, ranks=2, join=False, timeout=SHORT)
+    assert verdict(outcome) == ("hang", [0], False)

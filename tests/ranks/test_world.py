@@ -54,3 +54,8 @@ def test_no_two_ranks_or_worlds_draw_the_same_numbers(run):
 def test_a_mismatch_carries_the_label_of_its_own_time(run):
     diagnosis = run("disagree_in_second_case", ranks=3).diagnosis
     assert (diagnosis.culprits, diagnosis.label) == ((1,), "second")
+
+
+def test_nobody_waits_out_the_timeout_for_a_rank_that_has_left(run):
+    diagnosis = run("leave_early", timeout=3600).diagnosis
+    assert (diagnosis.kind, diagnosis.culprits) == ("exit", (1,))

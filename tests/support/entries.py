@@ -47,3 +47,8 @@ def disagree_in_second_case(world):
         dist.all_reduce(
             torch.ones(2).to(torch.int32 if (case, world.rank) == ("second", 1) else None)
         )
+
+
+def leave_early(world):
+    if world.rank == 1:
+        raise SystemExit

@@ -23,7 +23,7 @@ def write_script(folder, body, *, join=True, name="train.py"):
     return path
 
 
-def run_script(folder, body, *, ranks=4, timeout=LONG, deadline=120, join=True, **script):
+def run_script(folder, body, *, ranks=4, timeout=LONG, deadline=90, join=True, **script):
     launcher = shared_launcher()
     return launcher.run(
         Script(target=str(write_script(folder, body, join=join)), **script),

@@ -57,7 +57,7 @@ def command(
         raise BadInput(f"{script}: no such script. For a module, use -m.")
     setting = setting_before_torch(script, is_module=is_module) if start == "auto" else None
     if setting:
-        click.echo(f"spawning the ranks, since {setting} runs before torch is imported", err=True)
+        console.note(f"spawning the ranks, since {setting} runs before torch is imported")
     spawn = start == "spawn" or setting is not None
     program = Script(target=script, arguments=arguments, is_module=is_module, spawn=spawn)
     with options.session(for_script=True) as session:

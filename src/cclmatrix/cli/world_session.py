@@ -81,7 +81,7 @@ class Session:
             _print_diagnosis(outcome.diagnosis)
             if outcome.keeps_logs:
                 whose = " of this node" if len(outcome.nodes) > 1 else ""
-                click.echo(f"  logs and stacks{whose}: {outcome.logs}", err=True)
+                console.note(f"  logs and stacks{whose}: {outcome.logs}")
         status = 0 if passed and not outcome.diagnosis else 1
         if self._cluster:
             status = self._cluster.share_status(status, _REPORT_SECONDS)
@@ -148,7 +148,7 @@ def open_session(
         stack.callback(session.close)
         if session.leads and not membership.refusal:
             # A script's own output stays all that is on stdout.
-            click.echo(_choice(session.setup, request), err=for_script)
+            (console.note if for_script else console.say)(_choice(session.setup, request))
         yield session
 
 
@@ -180,8 +180,8 @@ def _ranks_of_job() -> int | None:
 
 def _print_diagnosis(diagnosis: Diagnosis) -> None:
     if diagnosis.traceback:
-        click.echo(f"rank {diagnosis.culprits[0]}: {diagnosis.traceback}", err=True)
+        console.note(f"rank {diagnosis.culprits[0]}: {diagnosis.traceback}")
     if console.on_github():
         place = {"file": diagnosis.file, "line": diagnosis.line}
-        click.echo(workflow_command("error", diagnosis.summary, **place), err=True)
-    click.echo(diagnosis.text, err=True)
+        console.note(workflow_command("error", diagnosis.summary, **place))
+    console.note(diagnosis.text)

@@ -14,6 +14,7 @@ from cclmatrix.ranks.spec import Node, Setup
 
 JUDGES = 2
 _HEARTBEAT_SECONDS = 0.2
+_SUSPENDED_SECONDS = 2
 _FAREWELL_SECONDS = 2
 
 
@@ -78,6 +79,8 @@ class Cluster:
 
     def exchange(self, silence_limit: float) -> Iterator[Message]:
         """Send heartbeats, take in messages, and note which nodes are lost."""
+        if time.monotonic() > self._heartbeat_due + _SUSPENDED_SECONDS:
+            self._reset_silence()
         if time.monotonic() >= self._heartbeat_due:
             self._heartbeat_due = time.monotonic() + _HEARTBEAT_SECONDS
             self.tell_all({"type": "heartbeat"})
@@ -90,8 +93,8 @@ class Cluster:
                     self.lost.add(index)
         self.lost |= self.silent_for(silence_limit)
 
-    def reset_silence(self) -> None:
-        """Nobody sends heartbeats before a world starts."""
+    def _reset_silence(self) -> None:
+        """Silence proves nothing before the world began, or while the whole job was suspended."""
         for link in self.links.values():
             link.last_heard = time.monotonic()
 

@@ -161,5 +161,4 @@ class Launcher:
             answer = cluster.links[0].next_message(time.monotonic() + timeout) or {}
             if "port" not in answer:
                 cluster.lost.add(0)
-        cluster.reset_silence()
         return answer.get("port")

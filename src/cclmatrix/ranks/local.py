@@ -168,7 +168,7 @@ def _take_pulse(rank: _Rank) -> Message | None:
 
 def _site_in(dump: str) -> Site | None:
     """The user's line in faulthandler's output, which lists the main thread last."""
-    main_thread = dump.rpartition("(most recent call first):")[2]
+    main_thread = dump.partition("C stack trace")[0].rpartition("(most recent call first):")[2]
     return users_site(
         Site(_unescape(file), int(line), _unescape(function))
         for file, line, function in _FRAME.findall(main_thread)

@@ -12,6 +12,7 @@ import os
 import shutil
 import signal
 import sys
+import weakref
 from contextlib import suppress
 from typing import NoReturn
 
@@ -26,6 +27,13 @@ _HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGALRM)
 def main() -> NoReturn:
     descriptor, supervisor, folder, *preload = sys.argv[1:]
     _Server(Link(int(descriptor)), int(supervisor), folder).serve(preload)
+
+
+def _keep_operators_at_exit() -> None:
+    """Unregistering torch's own operators would be most of what a short-lived rank costs."""
+    for finalizer, call in list(weakref.finalize._registry.items()):  # type: ignore[attr-defined]
+        if getattr(call.func, "__module__", None) == "torch.library":
+            finalizer.atexit = False
 
 
 class _Server:
@@ -61,6 +69,7 @@ class _Server:
         for name in ("torch", "cclmatrix.ranks.rank", "cclmatrix.ranks.world", *preload):
             with suppress(Exception):  # the child that needs it tries again, and reports why not
                 importlib.import_module(name)
+        _keep_operators_at_exit()
         gc.freeze()
         gc.enable()
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -83,13 +83,14 @@ def read(lanes: Iterable[tuple[Group, BackendLane]], rank: int) -> list[Record]:
                 continue
             dtype = next(iter(entry["input_dtypes"]), None)
             turn, on_device = entry["collective_seq_id"], backend != "gloo"
+            call = describe(key, name, dtype, sum(map(math.prod, entry["input_sizes"])))
+            position = turn if on_device else entry["op_id"] - lane.messages
+            if call.is_message:  # we cannot tell which, but the latest cannot have finished either
+                position = max(group.message_lane(call.members, 0, lane).reached, 1)
+            finished = entry["retired"] or entry["state"] == "completed"
             records.append(
                 Record(
-                    call=describe(key, name, dtype, sum(map(math.prod, entry["input_sizes"]))),
-                    turn=turn,
-                    position=turn if on_device else entry["op_id"] - lane.messages,
-                    finished=entry["retired"] or entry["state"] == "completed",
-                    on_device=on_device,
+                    call=call, turn=turn, position=position, finished=finished, on_device=on_device
                 )
             )
     return records
@@ -98,13 +99,14 @@ def read(lanes: Iterable[tuple[Group, BackendLane]], rank: int) -> list[Record]:
 def _call(
     group: Group, lane: BackendLane, rank: int, name: str, dtype: str | None, count: int
 ) -> Call:
-    name, members = _OUR_NAMES.get(name, name), group.members
+    name, members, channel = _OUR_NAMES.get(name, name), group.members, lane.channel
     if message := _MESSAGE.fullmatch(name):
         name, other = message[1], group.members[int(message[2])]
         members = (rank, other) if name == "send" else (other, rank)
+        channel = group.message_lane(members, 0, lane).channel
     return Call(
         name=name,
-        channel=lane.channel,
+        channel=channel,
         members=members,
         group=group.title,
         dtype=_DTYPES.get(dtype, dtype.lower()) if dtype and name in _SAME_INPUTS else None,

@@ -46,21 +46,21 @@ class CountedLane:
 
     def __init__(self, channel: str, beside: BackendLane | None = None) -> None:
         self.channel = channel
-        self._count = 0
+        self.reached = 0
         self._beside = beside  # whose counter these calls disturb
 
     def enter(self) -> int:
         if self._beside:
             self._beside.enter()
-        self._count += 1
-        return self._count
+        self.reached += 1
+        return self.reached
 
     def leave(self, refused: bool) -> bool:
         if self._beside:
             before = self._beside.accounted
             self._beside.leave(refused)
             self._beside.messages += self._beside.accounted - before
-        self._count -= refused
+        self.reached -= refused
         return not refused
 
 
@@ -91,9 +91,9 @@ class Group:
         members, root, comparable = self.members, other, True
         lane: Lane
         if name in ("send", "recv"):
-            tag = given.tag if given.on_cpu else 0  # NCCL ignores tags
+            tag = int(given.tag) if given.on_cpu else 0  # NCCL ignores tags
             ends = (rank, other) if name == "send" else (other, rank)
-            lane = self._counted_lane(f"{ends}:{tag}", backend)
+            lane = self.message_lane(ends, tag, backend)
             if other is None:
                 self._takes_any_source.add(tag)
             else:
@@ -119,6 +119,9 @@ class Group:
             via=via,
             site=site,
         )
+
+    def message_lane(self, ends: object, tag: int, backend: BackendLane | None) -> CountedLane:
+        return self._counted_lane(f"{ends}:{tag}", backend)
 
     def _backend_lane(self, on_cpu: bool | None) -> BackendLane | None:
         lanes = {
