@@ -6,8 +6,8 @@ import pytest
 
 from cclmatrix.errors import BadInput
 from cclmatrix.jobs.lock import Source, read_lock
-from cclmatrix.jobs.records import MAX_RECORD_BYTES
 from cclmatrix.jobs.source import describe_source
+from cclmatrix.records import MAX_RECORD_BYTES
 
 LOCK = {
     "format": 1,

@@ -14,7 +14,10 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from cclmatrix.errors import BadInput, CheckFailed
 from cclmatrix.jobs.assignment import Assignment
 from cclmatrix.jobs.lock import InstalledTorch
-from cclmatrix.jobs.records import (
+from cclmatrix.jobs.results import uploadable
+from cclmatrix.jobs.source import sha256_of
+from cclmatrix.matrix.plan import Job
+from cclmatrix.records import (
     Commit,
     Document,
     Name,
@@ -25,9 +28,6 @@ from cclmatrix.jobs.records import (
     as_line,
     read_document,
 )
-from cclmatrix.jobs.results import uploadable
-from cclmatrix.jobs.source import sha256_of
-from cclmatrix.matrix.plan import Job
 from cclmatrix.report import console
 
 MANIFEST_NAME = "manifest.json"

@@ -17,12 +17,12 @@ from pydantic import Field
 import cclmatrix
 from cclmatrix.errors import BadInput, CclmatrixError, CheckFailed
 from cclmatrix.jobs.interpreter import Interpreter, describe
-from cclmatrix.jobs.records import Document, read_document
 from cclmatrix.jobs.shell import Shell
 from cclmatrix.jobs.source import digest_of_files
 from cclmatrix.jobs.workspace import remove_folder
 from cclmatrix.matrix.plan import Job
 from cclmatrix.payload import with_payload
+from cclmatrix.records import Document, read_document
 
 # What an activation sets, and the variable that then names the environment. conda sets the first
 # even when it enters the environment that was active already.

@@ -18,9 +18,9 @@ from cclmatrix.jobs.journal import Journal
 from cclmatrix.jobs.lock import Image, Source
 from cclmatrix.jobs.machine import Machine
 from cclmatrix.jobs.options import RunOptions
-from cclmatrix.jobs.records import Document, read_document
 from cclmatrix.jobs.supervisor import cancellable
 from cclmatrix.matrix.load import load_plan
+from cclmatrix.records import Document, read_document
 
 
 class Order(Document):

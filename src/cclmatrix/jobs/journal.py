@@ -14,11 +14,11 @@ from cclmatrix.errors import CannotRunHere, CclmatrixError
 from cclmatrix.jobs.assignment import Assignment
 from cclmatrix.jobs.interpreter import Package
 from cclmatrix.jobs.lock import Hardware, Lock, Phase, Status
-from cclmatrix.jobs.records import Name, Release, as_line, as_unicode
 from cclmatrix.jobs.secrets import Secrets, without_logins
 from cclmatrix.jobs.shell import duration
 from cclmatrix.jobs.supervisor import TimedOut
 from cclmatrix.jobs.variables import library_settings
+from cclmatrix.records import Name, Release, as_line, as_unicode
 
 _PACKAGE: TypeAdapter[tuple[str, str]] = TypeAdapter(tuple[Name, Release])
 

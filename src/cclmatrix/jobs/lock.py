@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from cclmatrix.jobs.options import MAX_SEED
-from cclmatrix.jobs.records import (
+from cclmatrix.records import (
     Commit,
     Document,
     Line,

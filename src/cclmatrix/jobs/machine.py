@@ -14,8 +14,8 @@ from pathlib import Path
 from cclmatrix.backends import AMD, INTEL, NVIDIA, VENDORS, Vendor
 from cclmatrix.errors import CclmatrixError
 from cclmatrix.jobs.lock import Gpu, Hardware
-from cclmatrix.jobs.records import as_line
 from cclmatrix.process import capture
+from cclmatrix.records import as_line
 
 ENGINE_VARIABLE = "CCLMATRIX_ENGINE"
 _INTEL_PCI_VENDOR = "0x8086"

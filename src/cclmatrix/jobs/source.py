@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cclmatrix import git
 from cclmatrix.jobs.lock import Source
-from cclmatrix.jobs.records import as_line
+from cclmatrix.records import as_line
 from cclmatrix.report import console
 
 _NEVER_SOURCES = {".cclmatrix", ".git", ".nox", ".tox", ".venv", "__pycache__", "node_modules"}

@@ -12,9 +12,9 @@ from cclmatrix.errors import BadInput
 from cclmatrix.jobs.artifacts import MANIFEST_NAME, matches
 from cclmatrix.jobs.assignment import Assignment
 from cclmatrix.jobs.lock import read_lock
-from cclmatrix.jobs.records import Document, as_unicode, read_document
 from cclmatrix.jobs.source import digest_of_files, tracked_files, untracked_files
 from cclmatrix.matrix.plan import Plan
+from cclmatrix.records import Document, as_unicode, read_document
 
 
 class Byproducts(Document):

@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.filesize import decimal as readable_size
 
 from cclmatrix.errors import BadInput, CannotRunHere
-from cclmatrix.jobs.records import CONTROL_CHARACTERS, as_line
+from cclmatrix.records import CONTROL_CHARACTERS, as_line
 from cclmatrix.remote.github import Gone
 from cclmatrix.remote.http import chunks
 from cclmatrix.remote.runs import Artifact, Runs

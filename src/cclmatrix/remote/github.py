@@ -15,7 +15,7 @@ import pydantic
 import requests
 
 from cclmatrix.errors import BadInput, CannotRunHere, CheckFailed
-from cclmatrix.jobs.records import as_line
+from cclmatrix.records import as_line
 from cclmatrix.remote.hosts import Host
 from cclmatrix.remote.http import Bearer, Http, body, origin, printable_url, status_text
 from cclmatrix.retry import Transient

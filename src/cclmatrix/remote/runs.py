@@ -9,7 +9,7 @@ from typing import Annotated
 import requests
 from pydantic import AfterValidator
 
-from cclmatrix.jobs.records import as_line
+from cclmatrix.records import as_line
 from cclmatrix.remote.github import GitHub, Reply, repository_path
 from cclmatrix.remote.http import chunks
 

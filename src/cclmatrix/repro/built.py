@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 from cclmatrix.errors import BadInput, CclmatrixError, CheckFailed
 from cclmatrix.jobs.artifacts import MANIFEST_NAME, Manifest
 from cclmatrix.jobs.lock import Lock
-from cclmatrix.jobs.records import read_document
 from cclmatrix.matrix.plan import Job
+from cclmatrix.records import read_document
 from cclmatrix.remote.github import GitHub
 from cclmatrix.remote.links import parse_link
 from cclmatrix.remote.runs import Runs

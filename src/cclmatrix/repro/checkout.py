@@ -14,8 +14,8 @@ from filelock import FileLock
 
 from cclmatrix import git
 from cclmatrix.errors import CannotRunHere, CheckFailed
-from cclmatrix.jobs.records import as_line
 from cclmatrix.matrix.plan import Checkout
+from cclmatrix.records import as_line
 from cclmatrix.remote.hosts import Host
 from cclmatrix.report import console
 

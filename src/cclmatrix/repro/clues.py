@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from cclmatrix.errors import CclmatrixError
-from cclmatrix.jobs.records import as_line
+from cclmatrix.records import as_line
 from cclmatrix.remote.runs import RunJob, Runs
 
 _LINES_SHOWN = 8

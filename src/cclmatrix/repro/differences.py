@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from cclmatrix.jobs.lock import Hardware, Lock
-from cclmatrix.jobs.records import as_line
+from cclmatrix.records import as_line
 from cclmatrix.report import console
 
 _ABSENT = "none"

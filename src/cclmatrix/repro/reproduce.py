@@ -17,11 +17,11 @@ from cclmatrix.jobs.lock import Lock
 from cclmatrix.jobs.machine import Machine
 from cclmatrix.jobs.options import RunOptions
 from cclmatrix.jobs.outcome import Outcome
-from cclmatrix.jobs.records import as_line
 from cclmatrix.jobs.runner import Runner, run_job
 from cclmatrix.matrix.load import load_plan
 from cclmatrix.matrix.plan import Plan
 from cclmatrix.matrix.root import find_root
+from cclmatrix.records import as_line
 from cclmatrix.remote.hosts import TOKEN_VARIABLES
 from cclmatrix.report import console
 from cclmatrix.repro import built, differences
