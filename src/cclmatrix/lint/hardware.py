@@ -45,10 +45,9 @@ class GpuContainer:
 
     @property
     def has_devices(self) -> bool:
-        lacks_render_nodes = "/dev/kfd" in self.flags and not re.search(
-            "/dev/dri|--privi", self.flags
-        )
-        return bool(_DEVICES[self.vendor].search(self.flags)) and not lacks_render_nodes
+        if "/dev/kfd" in self.flags and "--privileged" not in self.flags:
+            return "/dev/dri" in self.flags
+        return bool(_DEVICES[self.vendor].search(self.flags))
 
     def with_flags(self, flags: str) -> str:
         return flags if self.is_script else f"container:\n  options: {flags}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -28,6 +29,10 @@ _BRANCHES = re.compile(
     r"^[ \t]*(?:case |def |(?:async )?function |elif |\w+ ?\(\) *\{)", re.MULTILINE
 )
 _SCRIPT_FILE = re.compile(r"(?<![\w./-])[\w./-]+\.(?:sh|bash|py|ps1|[cm]?js)\b|(?<!\S)\./[\w./-]+")
+_COMMAND_STARTS = re.compile(
+    r"""(?:^|[;&|(]|\b(?:bash|sh|source|python[\d.]*|node|pwsh|sudo|exec|then|do|uv run)|^\s*\.)"""
+    r"""(?: +-\w+)*[ \t"']*$"""
+)
 _WORKSPACE = re.compile(r"""\$\{?GITHUB_WORKSPACE\}?"?/|\$\{\{ *github\.workspace *\}\}"?/""")
 
 
@@ -36,7 +41,7 @@ class ScriptUse:
     requires: str = ""  # the words that cannot work without a token
     may_use: bool = False
     branches: bool = False  # it has functions or cases, any of which may go unused
-    files: tuple[str, ...] = ()  # other scripts that it names
+    files: Mapping[str, bool]  # the scripts that it names, and whether it plainly runs each
 
 
 @lru_cache(maxsize=4096)
@@ -46,8 +51,14 @@ def read_script(script: str) -> ScriptUse:
         requires=_requirement(script),
         may_use=bool(_MAY_REQUEST.search(script.lower())),
         branches=bool(_BRANCHES.search(script)),
-        files=tuple(dict.fromkeys(_SCRIPT_FILE.findall(_WORKSPACE.sub("./", script)))),
+        files=dict(sorted(_files(_WORKSPACE.sub("./", script)))),
     )
+
+
+def _files(script: str) -> Iterator[tuple[str, bool]]:
+    for match in _SCRIPT_FILE.finditer(script):
+        before = script[max(match.start() - 80, 0) : match.start()].rpartition("\n")[2]
+        yield match[0], bool(_COMMAND_STARTS.search(before))
 
 
 def _requirement(script: str) -> str:

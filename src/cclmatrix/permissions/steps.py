@@ -94,7 +94,10 @@ class StepWalker:
         if use.requires:
             link = Link(place=place, text=f"the script {use.requires}")
             return Needs((Need(scope=ID_TOKEN, level="write", chain=(link,)),))
-        files = (self._script_file(name, place, frame) for name in use.files)
+        files = (
+            self._script_file(name, place, frame).at_most(Force.REQUIRED if run else Force.OPTIONAL)
+            for name, run in use.files.items()
+        )
         return Needs.union([UNSEEN if use.may_use else NOTHING, *files])
 
     def _script_file(self, name: str, place: Place, frame: Frame) -> Needs:

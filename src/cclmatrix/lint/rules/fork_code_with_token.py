@@ -17,7 +17,7 @@ _APPROVAL = re.compile(r"label|author_association|collaborator|permission|approv
 def _check(subject: Subject) -> Iterator[Finding]:
     for occasion, jobs in subject.needs.items():
         for job, needs in jobs.items() if occasion.fork else ():
-            for need in needs.found:
+            for need in sorted(needs.found, key=lambda need: -need.force):
                 token = need.scope == FORK_CODE and _token_of(need.decided_by or job)
                 if not token:
                     continue
