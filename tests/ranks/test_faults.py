@@ -46,6 +46,7 @@ def test_the_origin_is_blamed_and_not_its_victims(tmp_path, fault, timeout, kind
     outcome = run_script(tmp_path, planted(fault), timeout=timeout)
     assert verdict(outcome) == (kind, [2], False)
     assert words in outcome.diagnosis.summary
+    assert outcome.diagnosis.operation == "all_reduce"
     assert "train.py:" in outcome.diagnosis.text.splitlines()[-1] or kind == "exit"
 
 
@@ -166,3 +167,10 @@ def test_the_scripts_own_shorter_timeout_does_not_move_the_blame(tmp_path):
 def test_the_deadline_ends_ranks_that_are_busy(tmp_path):
     outcome = run_script(tmp_path, "while rank: pass", ranks=2, deadline=1.5)
     assert verdict(outcome) == ("deadline", [1], False)
+
+
+def test_a_rank_that_destroys_its_group_too_early(tmp_path):
+    body = planted("dist.destroy_process_group(); time.sleep(99)")
+    outcome = run_script(tmp_path, body, timeout=SHORT)
+    assert verdict(outcome) == ("exit", [2], False)
+    assert "called destroy_process_group before all_reduce #41" in outcome.diagnosis.summary

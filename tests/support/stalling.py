@@ -9,7 +9,7 @@ import torch.distributed as dist
 _join = dist.init_process_group
 
 
-def _join_then_keep_busy(*arguments, **options):
+def keep_busy(*arguments, **options):
     _join(*arguments, **options)
     dist.barrier()
     Path(os.environ["READY_FOLDER"], f"rank-{dist.get_rank()}").touch()
@@ -18,4 +18,4 @@ def _join_then_keep_busy(*arguments, **options):
         dist.barrier()
 
 
-dist.init_process_group = _join_then_keep_busy
+dist.init_process_group = keep_busy

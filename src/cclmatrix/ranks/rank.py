@@ -21,6 +21,7 @@ from cclmatrix.ranks.failures import is_peer_error
 from cclmatrix.ranks.link import Outbox
 from cclmatrix.ranks.script import run_as_main
 from cclmatrix.ranks.spec import Entry, Script, Setup
+from cclmatrix.ranks.watch import hooks
 from cclmatrix.ranks.watch.calls import Site, is_plumbing, is_torch, users_site
 from cclmatrix.ranks.watch.journal import Journal
 from cclmatrix.ranks.watch.native import NativeWatch
@@ -43,7 +44,9 @@ def main(
     faulthandler.enable(stacks)
     faulthandler.register(processes.STACK_SIGNAL, stacks)
     ring = Journal(Path(journal))
-    RECORDER.start(outbox, ring, int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    RECORDER.start(outbox, ring, rank, size, os.environ["MASTER_PORT"])
+    hooks.install()
     native = NativeWatch(RECORDER, outbox, ring, timeout)
     native.start()
     ready = Setup.from_json(setup)

@@ -18,7 +18,7 @@ from typing import NoReturn
 
 from cclmatrix.ranks import child, processes
 from cclmatrix.ranks.link import Link, Message, wait_for_any
-from cclmatrix.ranks.watch.recorder import RECORDER
+from cclmatrix.ranks.watch import hooks
 
 _ORPHAN_CHECK_SECONDS = 0.25
 _HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGALRM)
@@ -65,7 +65,7 @@ class _Server:
         signal.setitimer(signal.ITIMER_REAL, _ORPHAN_CHECK_SECONDS, _ORPHAN_CHECK_SECONDS)
         # Collecting slows the import, and in a child it would copy every page that it visits.
         gc.disable()
-        RECORDER.install()
+        hooks.install()
         for name in ("torch", "cclmatrix.ranks.rank", "cclmatrix.ranks.world", *preload):
             with suppress(Exception):  # the child that needs it tries again, and reports why not
                 importlib.import_module(name)

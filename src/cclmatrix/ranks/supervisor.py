@@ -196,7 +196,7 @@ class Supervisor:
             )
             return Finding(kind="lost-node", culprits=lost, summary=summary)
         if failed := blame.own_failures(world):
-            return blame.blame_failure(failed, names)
+            return blame.blame_failure(world, failed, names)
         now = time.monotonic()
         if overdue := world.overdue(now, limits.timeout):
             return blame.WaitGraph(world, overdue, names).blame(f"hang after {limits.timeout:g} s")

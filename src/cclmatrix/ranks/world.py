@@ -20,8 +20,8 @@ from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
 from cclmatrix.ranks.link import Outbox
 from cclmatrix.ranks.spec import Setup
-from cclmatrix.ranks.watch.calls import SYNCHRONIZE, Call
-from cclmatrix.ranks.watch.recorder import RECORDER, current_site
+from cclmatrix.ranks.watch.calls import SYNCHRONIZE
+from cclmatrix.ranks.watch.recorder import RECORDER
 
 _TORCH_TIMEOUT_MARGIN = timedelta(minutes=30)  # the supervisor's timeout comes first
 
@@ -70,7 +70,10 @@ class World:
         _drain(self.device)
         meeting = next(self._meetings)
         arrived, complete = f"arrived/{meeting}", f"complete/{meeting}"
-        with RECORDER.inside(self._number_of_meeting_here(), meeting):
+        everyone = tuple(range(self.size))
+        with RECORDER.meeting(
+            SYNCHRONIZE, channel=SYNCHRONIZE, members=everyone, group="", position=meeting
+        ):
             if self.store.add(arrived, 1) == self.size:
                 self.store.set(complete, "")
             else:
@@ -104,18 +107,6 @@ class World:
             rank=self.rank,
             world_size=self.size,
             timeout=self._timeout,
-        )
-
-    def _number_of_meeting_here(self) -> int:
-        everyone = tuple(range(self.size))
-        return RECORDER.number(
-            Call(
-                name=SYNCHRONIZE,
-                channel=SYNCHRONIZE,
-                members=everyone,
-                group="all ranks",
-                site=current_site(),
-            )
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,8 +10,9 @@ from cclmatrix.ranks.diagnosis.finding import Finding, minority, sides
 from cclmatrix.ranks.diagnosis.ledger import Visit
 from cclmatrix.ranks.diagnosis.state import RankState, WorldState
 from cclmatrix.ranks.diagnosis.wording import Names, full_name, short_name, verb
+from cclmatrix.ranks.outcome import Kind
 from cclmatrix.ranks.processes import signal_name
-from cclmatrix.ranks.watch.calls import RENDEZVOUS, SYNCHRONIZE
+from cclmatrix.ranks.watch.calls import DESTROY, RENDEZVOUS, SYNCHRONIZE
 
 _NO_ORDINARY_WAIT_SECONDS = 1.0
 
@@ -21,17 +23,33 @@ def own_failures(world: WorldState) -> list[RankState]:
     return [state for state in failed if _manner(state) == _manner(failed[0])]
 
 
-def blame_failure(failed: Sequence[RankState], names: Names) -> Finding:
+def blame_failure(world: WorldState, failed: Sequence[RankState], names: Names) -> Finding:
     culprits = sorted(state.rank for state in failed)
-    first = min(failed, key=lambda state: state.rank)
+    first = world.ranks[culprits[0]]
+    visit = _held_up_by(world, first)
+    kind: Kind
     if first.raised:
-        summary = f"{names(culprits)} raised {first.raised.error}"
-        return Finding(kind="exception", culprits=culprits, summary=summary)
-    if first.signal:
-        killed = f"{verb(culprits, 'was', 'were')} killed by {signal_name(first.signal)}"
-        return Finding(kind="killed", culprits=culprits, summary=f"{names(culprits)} {killed}")
-    summary = f"{names(culprits)} exited with status {first.exit_code}"
-    return Finding(kind="exit", culprits=culprits, summary=summary)
+        kind, what = "exception", f"raised {first.raised.error}"
+    elif first.signal:
+        kind = "killed"
+        what = f"{verb(culprits, 'was', 'were')} killed by {signal_name(first.signal)}"
+    else:
+        kind, what = "exit", f"exited with status {first.exit_code}"
+    consequence = f", which broke {full_name(visit)}" if visit and not first.raised else ""
+    summary = f"{names(culprits)} {what}{consequence}"
+    return Finding(kind=kind, culprits=culprits, summary=summary, visit=visit)
+
+
+def _held_up_by(world: WorldState, culprit: RankState) -> Visit | None:
+    """The operation in which the most others failed, or wait, for want of this rank."""
+    visits = [
+        visit
+        for state in world.ranks
+        for visit in world.occupations(state)
+        if state is not culprit and culprit.rank in visit.call.members
+    ]
+    popularity = Counter(visit.place for visit in visits)
+    return max(visits, key=lambda visit: popularity[visit.place], default=None)
 
 
 def blame_deadline(world: WorldState, deadline: float, now: float, names: Names) -> Finding:
@@ -73,20 +91,20 @@ class WaitGraph:
         if stopped := [state.rank for state in states if state.stopped]:
             return self._blame_stopped(stopped, prefix)
         origins = [s for s in states if s.rank not in self._visits and not self._world.is_victim(s)]
-        if exited := [state.rank for state in origins if state.ended]:
+        if exited := [state.rank for state in origins if state.ended or state.has_left]:
             return self._blame_exited(exited)
         if origins:
             return self._blame_late([state.rank for state in origins], prefix)
         knot = self._knot()
         if failed := [s for s in self._world.failed() if not knot or not self._edges[knot[0]]]:
-            return blame_failure(failed, self._names)  # the network, or the library
+            return blame_failure(self._world, failed, self._names)  # the network, or the library
         return self._blame_knot(knot, prefix)
 
     def _blockers(self, state: RankState) -> set[int]:
         world = self._world
         if state.ended and not world.is_victim(state):
             return set()
-        visits = [state.broken_in] if state.broken_in else [w.visit for w in world.waits(state)]
+        visits = world.occupations(state)
         blockers: set[int] = set()
         for visit in visits:
             self._visits.setdefault(state.rank, visit)
@@ -112,20 +130,21 @@ class WaitGraph:
 
     def _blame_exited(self, exited: list[int]) -> Finding:
         names, visit = self._names, self._awaited_in.get(exited[0])
+        left = "exited with status 0" if self._world.ranks[exited[0]].ended else f"called {DESTROY}"
         if visit is None:
-            summary = f"{names(exited)} exited while others were still communicating"
+            summary = f"{names(exited)} {left} while others were still communicating"
             return Finding(kind="exit", culprits=exited, summary=summary)
         if visit.call.name == RENDEZVOUS:
             summary = f"{names(exited)} exited without joining: the others are in {RENDEZVOUS}"
             return Finding(kind="never-joined", culprits=exited, summary=summary, visit=visit)
-        callers = [rank for rank, each in self._visits.items() if _same_turn(each, visit)]
+        callers = [rank for rank, each in self._visits.items() if each.place == visit.place]
         if 0 < len(callers) < len(exited) and 2 * len(exited) > len(visit.call.members):
             summary = (
                 f"mismatch: {names(callers)} called {full_name(visit)} "
                 f"where {names(exited)} had finished"
             )
             return Finding(kind="mismatch", culprits=sorted(callers), summary=summary, visit=visit)
-        summary = f"{names(exited)} exited with status 0 before {_awaited(visit)}"
+        summary = f"{names(exited)} {left} before {_awaited(visit)}"
         return Finding(kind="exit", culprits=exited, summary=summary, visit=visit)
 
     def _blame_late(self, culprits: list[int], prefix: str) -> Finding:
@@ -157,7 +176,7 @@ class WaitGraph:
 
     def _blame_knot(self, knot: list[int], prefix: str) -> Finding:
         names, visits = self._names, self._visits
-        places = {rank: _place(visits[rank]) for rank in knot}
+        places = {rank: visits[rank].place for rank in knot}
         culprits, tie = minority(places)
         usual, *others = sides(places)
         if not others:
@@ -186,7 +205,7 @@ class WaitGraph:
         """
         world = self._world
         at_common = [
-            s for s in world.ranks if any(_same_turn(w.visit, common) for w in world.waits(s))
+            s for s in world.ranks if any(w.visit.place == common.place for w in world.waits(s))
         ]
         lines = [
             {call.site for call in state.calls.values() if call.name == lone.call.name}
@@ -198,14 +217,6 @@ class WaitGraph:
             and not any(lone.call.site in sites for sites in lines)
             and (lone.position == 1 or not lone.call.is_message)
         )
-
-
-def _place(visit: Visit) -> tuple[str, int, str]:
-    return visit.call.channel, visit.position, visit.call.terms.operation
-
-
-def _same_turn(one: Visit, other: Visit) -> bool:
-    return _place(one) == _place(other)
 
 
 def _is_behind(state: RankState, leader: RankState) -> bool:

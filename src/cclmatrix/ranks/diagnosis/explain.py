@@ -9,6 +9,7 @@ from cclmatrix.ranks.diagnosis.finding import Finding
 from cclmatrix.ranks.diagnosis.ledger import Visit
 from cclmatrix.ranks.diagnosis.state import RankState, WorldState
 from cclmatrix.ranks.diagnosis.wording import (
+    UNNUMBERED,
     Names,
     arguments,
     at,
@@ -103,7 +104,7 @@ def _row(state: RankState, finding: Finding, world: WorldState) -> str:
     waits = world.waits(state)
     site = at(_whereabouts(state, world))
     if world.is_victim(state):
-        failed_in = state.broken_in or (waits[0].visit if waits else None)
+        failed_in = next(iter(world.occupations(state)), None)
         return f"failed for want of a peer{_inside(failed_in, finding)}{site}"
     if state.raised:
         return f"raised {state.raised.error.partition(':')[0]}{site}"
@@ -126,20 +127,16 @@ def _row(state: RankState, finding: Finding, world: WorldState) -> str:
 
 
 def _whereabouts(state: RankState, world: WorldState) -> Site | None:
-    visits = [state.broken_in, *(wait.visit for wait in world.waits(state))]
-    known = [visit.call.site for visit in visits if visit] + [state.site]
+    known = [*(visit.call.site for visit in world.occupations(state)), state.site]
     if state.last_finished and state.ended:
         known.append(state.last_finished.call.site)
     return next(filter(None, known), None)
 
 
 def _inside(visit: Visit | None, finding: Finding) -> str:
-    named = finding.visit
-    if visit is None or (
-        named
-        and (visit.call.channel, visit.position) == (named.call.channel, named.position)
-        and visit.call.name == named.call.name
-    ):
+    """Nothing where the summary has named the operation."""
+    named = finding.visit if finding.kind != "exception" else None
+    if visit is None or (named and visit.place == named.place):
         return ""
     return f" in {full_name(visit)}"
 
@@ -148,12 +145,13 @@ def _progress(state: RankState, finding: Finding) -> str:
     if not state.joined:
         return "not joined; "
     last, named = state.last_finished, finding.visit
-    issued = state.reached.get(named.call.channel, 0) if named else 0
-    if named and last and last.call.channel == named.call.channel and last.position == issued:
-        return f"last finished #{last.position}; " if last.call.count is not None else ""
-    if named and issued and named.call.count is not None:
-        return f"last issued #{issued}; "
-    return f"last finished {short_name(last)}; " if last else ""
+    if not named or named.call.is_message or not state.reached.get(named.call.channel):
+        return f"last finished {short_name(last)}; " if last else ""
+    if named.call.name in UNNUMBERED:
+        return ""
+    issued = state.reached[named.call.channel]
+    is_finished = last and (last.call.channel, last.position) == (named.call.channel, issued)
+    return f"last {'finished' if is_finished else 'issued'} #{issued}; "
 
 
 def _shares(visit: Visit) -> list[str]:

@@ -17,6 +17,11 @@ class Visit(NamedTuple):
     position: int
     label: str | None = None
 
+    @property
+    def place(self) -> tuple[str, int, str]:
+        """Equal for ranks that are in the same operation."""
+        return self.call.channel, self.position, self.call.terms.operation
+
 
 Turn = dict[int, Visit]  # by rank
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cclmatrix.ranks.diagnosis.ledger import Ledger, Visit
 from cclmatrix.ranks.link import Message
 from cclmatrix.ranks.watch import journal
-from cclmatrix.ranks.watch.calls import DESTROY, SYNCHRONIZE, Call, Site
+from cclmatrix.ranks.watch.calls import DEFAULT_GROUP, DESTROY, SYNCHRONIZE, Call, Site
 
 OPAQUE = "opaque"  # the channel of a wait that the rank cannot describe
 
@@ -31,6 +31,7 @@ class RankState:
     rank: int
     label: str | None = None
     joined: bool = False
+    has_left: bool = False  # its last call destroyed the default group
     reached: dict[str, int] = field(default_factory=dict)  # by channel: the last position issued
     inside: dict[int, Wait] = field(default_factory=dict)  # by word; threads may make several
     stalls: list[Wait] = field(default_factory=list)  # in C++, or on the device
@@ -118,6 +119,10 @@ class WorldState:
             waits = [Wait(Visit(call, 0), state.frozen_since)]
         return sorted(waits, key=lambda wait: wait.since)
 
+    def occupations(self, state: RankState) -> list[Visit]:
+        """The call that a peer made fail, whatever came after it; or else the calls waited for."""
+        return [state.broken_in] if state.broken_in else [wait.visit for wait in self.waits(state)]
+
     def overdue(self, now: float, timeout: float) -> list[RankState]:
         gone = any(state.ended for state in self.ranks)
         return [
@@ -184,6 +189,7 @@ class WorldState:
     def _issue(self, state: RankState, visit: Visit) -> None:
         channel = visit.call.channel
         self.operations += 1
+        state.has_left = visit.call.name == DESTROY and visit.call.group == DEFAULT_GROUP
         state.reached[channel] = visit.position
         count = state.issued[channel] = state.issued.get(channel, 0) + 1
         # Calls face each other only if the backend's count and ours both say so: C++ can put

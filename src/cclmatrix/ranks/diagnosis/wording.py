@@ -11,7 +11,7 @@ from cclmatrix.ranks.spec import Node
 from cclmatrix.ranks.watch.calls import DESTROY, RENDEZVOUS, SYNCHRONIZE, Call, Site
 
 _MOST_RUNS = 8
-_UNNUMBERED = (RENDEZVOUS, SYNCHRONIZE, DESTROY, "new_group")
+UNNUMBERED = (RENDEZVOUS, SYNCHRONIZE, DESTROY, "new_group")
 
 
 class Names:
@@ -50,7 +50,7 @@ def short_name(visit: Visit) -> str:
     if call.is_message and len(call.members) == 2:
         sender, receiver = call.members
         name = f"send to rank {receiver}" if name == "send" else f"recv from rank {sender}"
-    if call.name not in _UNNUMBERED and visit.position:
+    if call.name not in UNNUMBERED and visit.position:
         name = f"{name} #{visit.position}"
     return f"{name} of {call.via}" if call.via and call.via != call.name else name
 

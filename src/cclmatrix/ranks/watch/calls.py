@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+DEFAULT_GROUP = "default group"
 RENDEZVOUS = "init_process_group"
 DESTROY = "destroy_process_group"
 SYNCHRONIZE = "synchronize"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cclmatrix.ranks.watch.arguments import Arguments
-from cclmatrix.ranks.watch.calls import Call, Site
+from cclmatrix.ranks.watch.calls import DEFAULT_GROUP, Call, Site
 
 _BACKENDS_THAT_COUNT = ("gloo", "nccl", "xccl")
 
@@ -206,7 +206,7 @@ class Groups:
         return Group(
             name=name,
             channel=channel,
-            title="default group" if is_default else group_title(members),
+            title=DEFAULT_GROUP if is_default else group_title(members),
             members=members,
             created_ns=self._created_ns.get(name, 0),
             by_device=by_device,

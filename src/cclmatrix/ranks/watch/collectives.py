@@ -1,0 +1,146 @@
+"""Wrap torch.distributed's collectives and messages, and the handles that they return.
+
+A call that we cannot describe runs unwatched: watching must never be what fails a script.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from cclmatrix.ranks.watch.arguments import READERS, Arguments, Reader, Values
+from cclmatrix.ranks.watch.calls import is_plumbing
+from cclmatrix.ranks.watch.journal import (
+    BROKEN,
+    ENTERED,
+    FINISHED,
+    POSITION_SHIFT,
+    QUEUED,
+    WAITING,
+    WITHDRAWN,
+)
+from cclmatrix.ranks.watch.recorder import RECORDER, KnownCall, current_site, step_after
+
+__tracebackhide__ = True
+
+_MESSAGE_NAMES = {"isend": "send", "irecv": "recv"}
+
+
+def wrap(c10d: Any) -> None:
+    for names, read in READERS.items():
+        if name := next((name for name in names if hasattr(c10d, name)), None):
+            setattr(c10d, name, _watch(_MESSAGE_NAMES.get(name, name), read, getattr(c10d, name)))
+    c10d.batch_isend_irecv = _watch_batch(c10d.batch_isend_irecv)
+
+
+def _watch(name: str, read: Reader, original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        known = None
+        if RECORDER.active:
+            try:  # cheaper than `suppress`, and this runs on every call
+                values = read(*args, **kwargs)
+                frame = sys._getframe(1)
+                while is_plumbing(frame.f_code.co_filename) and frame.f_back:
+                    frame = frame.f_back
+                key = (name, values, id(frame.f_code), frame.f_lasti)
+                known = RECORDER.known.get(key) or _learn(key, name, values, frame)
+            except Exception:
+                pass
+        if known is None:
+            return original(*args, **kwargs)
+        lane, number, _ = known
+        word = lane.enter() << POSITION_SHIFT | number
+        RECORDER.write(word | ENTERED)
+        try:
+            work = original(*args, **kwargs)
+        except BaseException as error:
+            step = step_after(error)
+            issued = lane.leave(refused=step != BROKEN)
+            RECORDER.write(word | (step if issued or step == BROKEN else WITHDRAWN))
+            raise
+        if not lane.leave(refused=False):
+            RECORDER.write(word | WITHDRAWN)
+        elif work is None:
+            RECORDER.write(word | FINISHED)
+        else:
+            RECORDER.write(word | QUEUED)
+            _expect_wait(work, lane.channel, word)
+        return work
+
+    return watched
+
+
+def _learn(key: object, name: str, values: Values, frame: FrameType) -> KnownCall | None:
+    given = Arguments(*values)
+    with RECORDER.lock:
+        group = RECORDER.groups.find(given.group)
+    if group is None:
+        return None
+    via = _outermost_torch_function(frame)
+    lane, call = group.describe(
+        name, given, RECORDER.rank, current_site(frame), via if via != name else None
+    )
+    if name == "recv" and given.other_rank is None and given.other_group_rank is None:
+        RECORDER.known.clear()  # it may take the message of a receive that we know
+    # The key holds the code's id, which stays taken for as long as the code is kept.
+    RECORDER.known[key] = known = (lane, RECORDER.number(call), frame.f_code)
+    return known
+
+
+def _outermost_torch_function(users_frame: FrameType) -> str | None:
+    name = None
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame is users_frame:
+            break
+        if frame.f_globals is vars(RECORDER.c10d):
+            name = frame.f_code.co_name
+    return name
+
+
+def _watch_batch(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        works = original(*args, **kwargs)
+        for work in works if RECORDER.active else ():
+            if work not in RECORDER.unwaited:  # NCCL has merged the messages into one
+                _expect_wait(work, "", 0)
+        return works
+
+    return watched
+
+
+def _expect_wait(work: Any, channel: str, word: int) -> None:
+    with suppress(AttributeError, TypeError):  # a backend's own kind of handle
+        _watch_waits(work.__class__)
+        RECORDER.unwaited[work] = (channel, word)
+
+
+@functools.cache
+def _watch_waits(work_type: Any) -> None:
+    original_wait, original_future = work_type.wait, work_type.get_future
+
+    # pybind11 tells an override from a call of its base by the function's name, and by `self`.
+    def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
+        _, word = RECORDER.unwaited.pop(self, ("", 0))
+        if not word or not RECORDER.active:
+            return original_wait(self, *args, **kwargs)
+        RECORDER.write(word | WAITING)
+        try:
+            result = original_wait(self, *args, **kwargs)
+        except BaseException as error:
+            RECORDER.write(word | step_after(error))
+            raise
+        RECORDER.write(word | FINISHED)
+        return result
+
+    def get_future(self: Any) -> Any:
+        RECORDER.unwaited.pop(self, None)  # a wait on the future is found as a wait in C++
+        return original_future(self)
+
+    work_type.wait, work_type.get_future = wait, get_future

@@ -1,0 +1,113 @@
+"""Wrap the functions that make and destroy groups. Ranks wait for each other in those too."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import Any
+
+from cclmatrix.ranks.watch.calls import DEFAULT_GROUP, DESTROY, RENDEZVOUS
+from cclmatrix.ranks.watch.lanes import group_title
+from cclmatrix.ranks.watch.recorder import RECORDER
+
+__tracebackhide__ = True
+
+Given = dict[str, Any]  # a call's arguments, by name
+_worlds = itertools.count(1)
+
+
+def wrap(c10d: Any) -> None:
+    contexts: dict[str, Callable[[Given], AbstractContextManager[None]]] = {
+        RENDEZVOUS: _joining,
+        "_new_process_group_helper": _connecting,
+        DESTROY: _destroying,
+        "_abort_process_group": _forgetting,
+        "shrink_group": _forgetting,
+    }
+    for name, context in contexts.items():
+        if hasattr(c10d, name):
+            setattr(c10d, name, _surround(getattr(c10d, name), context))
+
+
+def _surround(
+    original: Callable[..., Any], context: Callable[[Given], AbstractContextManager[None]]
+) -> Callable[..., Any]:
+    parameters = list(inspect.signature(original).parameters)
+
+    @functools.wraps(original)
+    def surrounded(*args: Any, **kwargs: Any) -> Any:
+        with ExitStack() as stack:
+            if RECORDER.active:
+                with suppress(Exception):  # torch judges the arguments, and may rename them
+                    given = dict(zip(parameters, args, strict=False), **kwargs)
+                    stack.enter_context(context(given))
+            return original(*args, **kwargs)
+
+    return surrounded
+
+
+@contextmanager
+def _joining(given: Given) -> Iterator[None]:
+    RECORDER.known.clear()
+    port = str(given.get("init_method") or "").partition("?")[0].rpartition(":")[2]
+    if (port if port.isdigit() else os.environ.get("MASTER_PORT")) != RECORDER.store_port:
+        # The script chose a port of its own, so its rank 0 has to host the store.
+        os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)
+    if given.get("world_size", -1) not in (-1, RECORDER.size) or given.get("backend") == "fake":
+        yield
+        return
+    everyone = tuple(range(RECORDER.size))
+    with RECORDER.meeting(
+        RENDEZVOUS,
+        channel=RENDEZVOUS,
+        members=everyone,
+        group=DEFAULT_GROUP,
+        position=next(_worlds),
+    ):
+        yield
+    with suppress(Exception):
+        RECORDER.outbox.send({"type": "joined", "backend": RECORDER.c10d.get_backend_config()})
+
+
+def _connecting(given: Given) -> AbstractContextManager[None]:
+    subgroup = tuple(map(int, given["global_ranks_in_group"]))  # empty for the default group
+    with RECORDER.lock:
+        members = subgroup or tuple(range(RECORDER.size))
+        channel = RECORDER.groups.creating(given["group_name"], members)
+        if RECORDER.rank not in subgroup or RECORDER.groups.find(None) is None:
+            return nullcontext()
+    return RECORDER.meeting(
+        "new_group", channel=channel, members=members, group=group_title(members)
+    )
+
+
+@contextmanager
+def _destroying(given: Given) -> Iterator[None]:
+    """NCCL waits here for its peers."""
+    with RECORDER.lock:
+        group = RECORDER.groups.find(given.get("group"))
+    if group is None:
+        yield
+        return
+    channel, members, title = f"{group.channel}:{DESTROY}", group.members, group.title
+    del group  # or the backend would outlive this call
+    with (
+        RECORDER.meeting(DESTROY, channel=channel, members=members, group=title),
+        _forgetting(given),
+    ):
+        yield
+
+
+@contextmanager
+def _forgetting(_: Given) -> Iterator[None]:
+    RECORDER.before_destroy()
+    RECORDER.known.clear()
+    try:
+        yield
+    finally:
+        with RECORDER.lock:
+            RECORDER.groups.forget_destroyed()
