@@ -11,7 +11,9 @@ from cclmatrix.matrix.section import Section
 from cclmatrix.workflows.render import render
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "examples/README.md", *REPOSITORY.glob("docs/*.md")]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
+each_page = pytest.mark.parametrize(
+    "page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY))
+)
 
 
 def yaml_blocks(page):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -72,6 +73,8 @@ def _add(name: str, description: str, command: Sequence[str], folder: Path) -> N
 def _invoke(session: nox.Session, arguments: list[str], folder: Path) -> None:
     """Run a command in this process: SIGTERM to nox would leave a child running."""
     name, *rest = arguments
+    # Nox shows every library's debug lines, and urllib3's hold signed URLs.
+    logging.disable(logging.INFO)
     try:
         with session.chdir(folder):
             outcome = cli.command_named(name).main(rest, f"cclmatrix {name}", standalone_mode=False)
@@ -81,6 +84,8 @@ def _invoke(session: nox.Session, arguments: list[str], folder: Path) -> None:
         session.error(error.format_message())
     except click.Abort:
         raise KeyboardInterrupt from None
+    finally:
+        logging.disable(logging.NOTSET)
     if isinstance(outcome, str):  # `run --allow-skip` returns its reason
         session.skip(outcome)
     if outcome:

@@ -18,6 +18,7 @@ from cclmatrix.errors import BadFile, Place, Problem
 MAX_FILE_BYTES = 1024 * 1024
 MAX_DEPTH = 64
 MAX_NODES = 200_000  # counted with every alias expanded
+_CHARACTERS_PER_NODE = 100  # a long scalar, aliased often, costs as much as many short ones
 
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _ODD_SPACE = re.compile(r"^ *(?:-|[\w-]+:)?[\xa0\u202f\u3000]", re.MULTILINE)
@@ -145,7 +146,7 @@ class _Composer:
             return node
 
         size_before, deepest_before, self._deepest = self._size, self._deepest, 0
-        self._count(place, 1, depth)
+        self._count(place, 1 + len(getattr(event, "value", "")) // _CHARACTERS_PER_NODE, depth)
         tag = getattr(event, "tag", None)
         if tag and not tag.startswith("tag:yaml.org,2002:"):
             cause = f"YAML reads '{tag}' as a tag and drops it. Quote the value."

@@ -119,6 +119,11 @@ UNREADABLE = {
     "too deep": (b"[" * 900, 1, "nested deeper"),
     "too deep through aliases": (_DEEP_ALIASES.encode(), 64, "nested deeper"),
     "an alias bomb": (_BOMB.encode(), 7, "aliases expanded"),
+    "a long text aliased often": (
+        b"a: &a " + b"x" * 400_000 + b"\nb: [" + b"*a," * 99 + b"]",
+        2,
+        "aliases",
+    ),
     "too many jobs": (
         CLEAN.replace("3.10", f"[{_MANY}]").replace("13.0", f"[{_MANY}]").encode(),
         4,

@@ -34,6 +34,8 @@ WRONG_WORKFLOWS = [
     ({"targets": "{runner: mi350, rocm: 7.2, with: {no-sud: true}}"}, 3, "Did you mean 'no-sudo'?"),
     ({"targets": "{runner: mi350, rocm: 7.2, with: {timeout: 5}}"}, 3, "the stage's timeout"),
     ({"targets": "{runner: dgx, rocm: 7.2}"}, 3, "needs this target's `cuda`"),
+    ({"targets": "{runner: mi350, rocm: 7.2, when: [~]}"}, 3, "expected a mapping"),
+    ({"forks": '"a\\nb"'}, 4, "expected one line"),
     ({"exclude": "{rocm: 7.1}"}, 4, "none has rocm 7.1"),
     ({"exclude": "{rocm: 7.2}"}, 3, "no jobs at all"),
     ({"env": "{A-B: x}"}, 4, "'A-B' is not a variable's name"),

@@ -1,9 +1,10 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from support.projects import PROJECT, write_project
+from support.projects import PROJECT, run_module, write_project
 
 from cclmatrix.cli import main
 from cclmatrix.workflows.pins import BUILTIN_PINS
@@ -164,3 +165,11 @@ def test_list_tells_tested_from_built_and_disabled():
     table = CliRunner().invoke(main, ["list"]).output
     assert "1 only built, 1 disabled" in table
     assert "disabled: broken" in table
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped():
+    write("matrix/gloo.yaml", GLOO.replace("box}", "box, disabled: 日本}"))
+    result = run_module(
+        "cclmatrix", "list", cwd=".", env={**os.environ, "PYTHONIOENCODING": "cp1252"}
+    )
+    assert r"disabled: \u65e5\u672c" in result.stdout

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
+from cclmatrix import git
 from cclmatrix.errors import BadInput, did_you_mean
-from cclmatrix.matrix.root import find_root, repository_top
+from cclmatrix.matrix.root import find_root
 from cclmatrix.report import console
 
 _BACKENDS = ("gloo", "nccl", "rccl")
@@ -40,8 +41,8 @@ def command(backends: str, tool: str | None) -> None:
         if name not in _BACKENDS:
             hint = did_you_mean(name, _BACKENDS) or f" Choose from {', '.join(_BACKENDS)}."
             raise BadInput(f"--backends: unknown backend '{name}'.{hint}")
-    existing = find_root()
-    root = existing or repository_top() or Path.cwd().resolve()
+    here, existing = Path.cwd().resolve(), find_root()
+    root = existing or git.top_folder(here) or here
     origin = Origin(tool or "") if tool or existing else installed_from(root)
 
     for line in write_starter(root, chosen, origin.requirement):
@@ -51,5 +52,5 @@ def command(backends: str, tool: str | None) -> None:
             "`tool` in matrix/project.yaml names a path on this machine. Before you push, make it "
             "a git URL with a commit, or the path of a wheel in the repository."
         )
-    where = "" if root == Path.cwd().resolve() else f" in {root}"
+    where = "" if root == here else f" in {root}"
     console.say(f"\nNext{where}: nox -s generate test-{chosen[0]}")

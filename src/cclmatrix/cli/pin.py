@@ -63,7 +63,7 @@ def command(adopt: bool, major: bool) -> None:
 
 def _resolved(rendering: Rendering, major: bool) -> dict[str, Pin]:
     from cclmatrix.remote.github import GitHub
-    from cclmatrix.remote.updates import update_of
+    from cclmatrix.workflows.pin_updates import update_of
 
     github = GitHub()
     pins = {}

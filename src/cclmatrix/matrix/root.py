@@ -19,11 +19,6 @@ def find_root(start: Path | None = None) -> Path | None:
     return None
 
 
-def repository_top() -> Path | None:
-    here = Path.cwd().resolve()
-    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), None)
-
-
 def matrix_files(root: Path) -> list[Path]:
     return sorted(
         path

@@ -32,6 +32,7 @@ _EXPECTED = {
     "float_type": "a number",
     "int_parsing": "a whole number",
     "int_type": "a whole number",
+    "none_required": "no value",
     "tuple_type": "a list",
 }
 
@@ -81,7 +82,7 @@ class Section(BaseModel):
     @classmethod
     def from_shorthand(cls, value: object) -> dict[str, object]:
         """The keys that `value`, which is no mapping, stands for."""
-        if value is None:
+        if value is None and "null" in cls.shorthand_types:
             return {}
         some_keys = ", ".join(list(_keys(cls).values())[:3])
         raise ValueError(

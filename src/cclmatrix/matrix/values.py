@@ -67,7 +67,7 @@ def _constant(value: object) -> str:
 
 def one_of(*words: str) -> BeforeValidator:
     def choose(value: object) -> str:
-        typed = text(value)
+        typed = line(value)
         for word in words:
             if fold(word) == fold(typed):
                 return word
@@ -88,7 +88,7 @@ def matching(pattern: str, expected: str) -> BeforeValidator:
 
 
 def _duration(value: object) -> float:
-    typed = text(value).strip().lower()
+    typed = line(value).lower()
     if typed == "0":
         return 0
     if not re.fullmatch(f"(?:{_DURATION_PART})+", typed):
@@ -97,7 +97,7 @@ def _duration(value: object) -> float:
 
 
 def _cuda(value: object) -> str:
-    typed = text(value).strip().lower()
+    typed = line(value).lower()
     if match := re.fullmatch(r"cu([0-9]{2})([0-9])", typed):
         return ".".join(match.groups())
     if match := re.fullmatch(r"(?:cuda|cu)?[ -]?([0-9]+\.[0-9]+(?:\.[0-9]+)?)", typed):
@@ -106,14 +106,14 @@ def _cuda(value: object) -> str:
 
 
 def _rocm(value: object) -> str:
-    typed = text(value).strip().lower()
+    typed = line(value).lower()
     if match := re.fullmatch(r"(?:rocm)?[ -]?([0-9]+\.[0-9]+(?:\.[0-9]+)?)", typed):
         return match[1]
     raise ValueError(f"'{value}' is not a ROCm version, such as 7.2 or 6.2.4.")
 
 
 def _python(value: object) -> str:
-    typed = text(value).strip().lower()
+    typed = line(value).lower()
     match = re.fullmatch(r"(?:python|py)? ?(3\.([0-9]+)(?:\.[0-9]+)?t?)", typed)
     if not match:
         raise ValueError(f"'{value}' is not a Python version, such as 3.12 or 3.14t.")
@@ -124,7 +124,7 @@ def _python(value: object) -> str:
 
 
 def _torch(value: object) -> str:
-    typed = text(value).strip().lower()
+    typed = line(value).lower()
     if typed in _TORCH_WORDS:
         return typed
     version = r"[0-9]+\.[0-9]+(?:\.[0-9]+)?(?:(?:a|b|rc|\.dev|\.post)[0-9]+)?"

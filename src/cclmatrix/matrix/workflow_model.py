@@ -169,6 +169,12 @@ class ChosenSpec(LayerSpec):
     with_: dict[Line, RawYaml] = Field({}, description="Inputs for a test-infra executor.")
 
 
+class VariantSpec(ChosenSpec):
+    """A named flavour of a target."""
+
+    shorthand_types: ClassVar[tuple[str, ...]] = ("null",)
+
+
 class TargetSpec(ChosenSpec, AxesSpec):
     """Where jobs run. Lists of runner, cuda, rocm, python, torch and variant multiply."""
 
@@ -214,7 +220,7 @@ class WorkflowSpec(LayerSpec):
     on: OnSpec
     targets: OneOrMany[TargetSpec]
     exclude: OneOrMany[AxesSpec] = ()
-    variants: dict[Name, ChosenSpec] = Field({})
+    variants: dict[Name, VariantSpec] = Field({})
     stages: dict[Name, StageSpec] = Field({})
     forks: Annotated[Literal["pass", "fail"], one_of("pass", "fail")] = Field(
         "pass", description="The gate's verdict when a fork left jobs untested."

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from cclmatrix.report.escape import workflow_command
 
@@ -20,12 +21,12 @@ def on_github() -> bool:
 
 
 def say(text: str = "") -> None:
-    print(text, flush=True)
+    _write(text, sys.stdout)
 
 
 def note(text: str) -> None:
     """A remark beside output that a program will read."""
-    print(text, file=sys.stderr, flush=True)
+    _write(text, sys.stderr)
 
 
 def warn(text: str) -> None:
@@ -84,3 +85,11 @@ def add_to_summary(markdown: str) -> None:
                 warn("the step summary is full; the rest is in the log")
     except OSError as cause:
         say(f"no step summary: cannot write {name}: {cause.strerror}")
+
+
+def _write(line: str, stream: TextIO) -> None:
+    try:
+        print(line, file=stream, flush=True)
+    except UnicodeEncodeError:  # a pipe on Windows, or the C locale
+        escaped = line.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
+        print(escaped, file=stream, flush=True)

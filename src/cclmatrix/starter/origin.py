@@ -11,8 +11,8 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from cclmatrix.errors import BadInput, CannotRunHere
-from cclmatrix.process import capture
+from cclmatrix import git
+from cclmatrix.errors import BadInput
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,7 @@ def origin_of(record: dict[str, Any], project: Path) -> Origin:
 
 
 def _url_of_checkout(path: Path) -> str | None:
-    try:
-        commit, remote = (
-            capture(["git", *arguments], cwd=path).stdout.strip()
-            for arguments in (["rev-parse", "--verify", "HEAD"], ["remote", "get-url", "origin"])
-        )
-    except CannotRunHere:
-        return None
+    commit, remote = git.head_commit(path), git.ask(path, "remote", "get-url", "origin") or ""
     # A runner has no SSH key.
     remote = re.sub(r"^(?:ssh://)?git@([^:/]+)[:/]", r"https://\1/", remote)
     url = _without_credentials(remote) if remote.startswith("https://") else path.as_uri()

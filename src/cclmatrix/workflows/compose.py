@@ -48,6 +48,7 @@ class Composer:
         folders = sorted({folder for each in containers for folder in each.hashed_folders})
         self._trees = {f"tree-{number}": folder for number, folder in enumerate(folders, 1)}
         self.problems: list[Problem] = []
+        self._size = 0
         self.entries = {job.id: self._job_entry(job) for job in workflow.jobs}
 
     def text(self) -> str:
@@ -72,6 +73,8 @@ class Composer:
         sees_forks = bool({"pull_request", "workflow_call"} & set(job.events))
         guarded = access.obtains_token and sees_forks
         self.problems += limits.job_problems(job)
+        self._size += 0 if job.disabled else len(body)
+        limits.check_size(self._workflow, self._size)  # early, rather than after thousands of jobs
         inspected = self._workflow.triggers.paths or (
             job.container and job.container.hashed_folders
         )

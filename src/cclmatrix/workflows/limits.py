@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from cclmatrix.errors import Place, Problem
+from cclmatrix.errors import BadFile, Place, Problem
 from cclmatrix.matrix.plan import Job, Workflow, github_key
 from cclmatrix.workflows.jobview import GRACE_MINUTES, on_hosted_runner, timeout_minutes
 from cclmatrix.yamlfile import Mapping, Node, Sequence
@@ -46,10 +46,10 @@ def string_problems(name: str, node: Node, place: Place, key: str = "") -> Itera
         )
 
 
-def file_problems(workflow: Workflow, text: str) -> Iterator[Problem]:
-    if (size := len(text.encode())) > MAX_FILE_BYTES:
-        yield Problem(
-            Place(workflow.source),
-            f"these {len(workflow.jobs)} jobs make a workflow of {size} bytes, and GitHub takes "
-            f"{MAX_FILE_BYTES}. Split the targets over several files.",
+def check_size(workflow: Workflow, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        cause = (
+            f"these {len(workflow.jobs)} jobs make a workflow of more than the {MAX_FILE_BYTES} "
+            "bytes that GitHub takes. Split the targets over several files."
         )
+        raise BadFile([Problem(Place(workflow.source), cause)])

@@ -51,13 +51,12 @@ def render(plan: Plan, pins: Mapping[str, Pin] | None = None) -> Rendering:
         composer = Composer(plan, workflow, templates, pinner, deriver)
         text = files[workflow.output] = header(workflow.source) + composer.text()
         entries |= composer.entries
-        too_much = [*composer.problems, *limits.file_problems(workflow, text)]
-        errors += too_much
-        if not too_much:
-            for finding in linter.lint_text(workflow.output, text):
-                cause = f"in the job {finding.job}: {finding.message} [{finding.rule}]"
-                found = errors if finding.severity == "error" else warnings
-                found.append(Problem(Place(workflow.source), cause))
+        limits.check_size(workflow, len(text.encode()))
+        errors += composer.problems
+        for finding in linter.lint_text(workflow.output, text):
+            cause = f"in the workflow that this gives, {finding.message} [{finding.rule}]"
+            found = errors if finding.severity == "error" else warnings
+            found.append(Problem(Place(workflow.source), cause))
     if errors:
         raise BadFile(errors)
 

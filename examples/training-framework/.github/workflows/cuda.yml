@@ -71,7 +71,7 @@ jobs:
         env:
           FOLDER_1: docker
         run: |
-          tree=$(git rev-parse --verify "HEAD:$FOLDER_1")
+          tree=$(git rev-parse --verify "HEAD:./$FOLDER_1")
           echo "tree-1=$tree" | tee -a "$GITHUB_OUTPUT"
 
   test-cuda-cuda13_0-nightly:

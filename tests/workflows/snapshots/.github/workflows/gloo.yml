@@ -63,7 +63,7 @@ jobs:
         env:
           FOLDER_1: docker
         run: |
-          tree=$(git rev-parse --verify "HEAD:$FOLDER_1")
+          tree=$(git rev-parse --verify "HEAD:./$FOLDER_1")
           echo "tree-1=$tree" | tee -a "$GITHUB_OUTPUT"
 
   test-gloo-py3_10-2_13_0-cpu:
