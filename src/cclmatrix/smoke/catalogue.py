@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -36,6 +37,7 @@ _ROOTED = (
     "scatter_object_list",
 )
 _MAY_BE_UNEVEN = ("all_gather", "reduce_scatter", "all_to_all", "all_to_all_single")
+_SELDOM_USED = ("all_gather_coalesced", "recv_any_source", "recv_by_tag")  # dtypes only in `full`
 _QUICK_DTYPES = ("float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32", "int64")
 _NEWER_NAMES = {
     "all_gather_into_tensor": "all_gather_single",
@@ -44,7 +46,8 @@ _NEWER_NAMES = {
 }
 
 
-def catalogue(level: str) -> list[Case]:
+@functools.cache
+def catalogue(level: str) -> tuple[Case, ...]:
     """Every case of a level, in the order in which they run. `full` holds all of `quick`."""
     cases: list[Case] = []
     for operation in (*REDUCTIONS, *TRANSFERS, *POINT_TO_POINT):
@@ -60,7 +63,7 @@ def catalogue(level: str) -> list[Case]:
         cases += [Case(operation="ddp_step", dtype="float32", group=group) for group in GROUPS]
         cases.append(Case(operation="group_churn", size="long"))
     cases.append(Case(operation="group_churn", size="short"))
-    return list(dict.fromkeys(cases))
+    return tuple(dict.fromkeys(cases))
 
 
 def select(level: str, wanted: Sequence[str] = (), skipped: Sequence[str] = ()) -> list[Case]:
@@ -116,7 +119,8 @@ def _quick_tensor_cases(operation: str) -> Iterator[Case]:
     changes = [replace(plain, size=size) for size in _sizes(operation)]
     changes += [replace(plain, group=group) for group in GROUPS[1:]]
     dtypes = (*_QUICK_DTYPES, "complex64", *(() if plain.reduce_op else ("bool",)))
-    changes += [replace(plain, dtype=dtype) for dtype in dtypes]
+    if operation not in _SELDOM_USED:
+        changes += [replace(plain, dtype=dtype) for dtype in dtypes]
     if plain.reduce_op:
         # The one collective that nearly everyone relies on gets the whole table.
         for dtype in _QUICK_DTYPES if operation == "all_reduce" else ("float32",):

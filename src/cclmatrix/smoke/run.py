@@ -24,7 +24,7 @@ from cclmatrix.smoke.cases import (
     Case,
     group_members,
 )
-from cclmatrix.smoke.catalogue import select
+from cclmatrix.smoke.catalogue import catalogue, select
 from cclmatrix.smoke.ddp import check_ddp_step
 from cclmatrix.smoke.limits import KnownLimits, Platform
 from cclmatrix.smoke.objects import check_objects
@@ -35,6 +35,8 @@ from cclmatrix.smoke.trial import GuardedTrial, Team, whole_world
 _LATE_SECONDS = 0.003
 # Cycles, and the seconds by which the slow rank falls behind in connecting to all of its peers.
 _CHURN = {"short": (1, 0.008), "long": (10, 0.08)}
+
+catalogue("quick")  # cached: the fork server builds it once for all ranks
 
 
 def main(
