@@ -34,7 +34,7 @@ def test_a_rank_that_misses_a_gradient_reduction(tmp_path, fault, kind):
     outcome = run_script(tmp_path, f"{REDUCER}if rank == 2: {fault}\nstep()", timeout=SHORT)
     assert verdict(outcome) == (kind, [2], False)
     assert f"train.py:{line_of(tmp_path, 'loss.backward')} in step" in outcome.diagnosis.text
-    assert kind == "exit" or "all_reduce #2 (float32[8]" in outcome.diagnosis.summary
+    assert "all_reduce #2 (float32[8]" in outcome.diagnosis.summary
 
 
 def test_without_a_flight_recorder_the_counters_still_tell(tmp_path):

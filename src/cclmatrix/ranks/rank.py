@@ -106,7 +106,7 @@ def _exit_status(program: Callable[[], None], outbox: Outbox) -> int:
 
 def _report(error: BaseException, outbox: Outbox) -> None:
     frames = error.__traceback__
-    while frames and frames.tb_next and _is_launching(frames.tb_frame.f_code.co_filename):
+    while frames and _is_launching(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
     error.with_traceback(frames)
     first_line = next(iter(str(error).strip().splitlines()), "")

@@ -39,8 +39,11 @@ def for_each_rank(
 
 def _defaults(program: Entry | Script, cluster: Cluster) -> dict[str, str]:
     defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
-    if cluster.own.environment.torch.startswith(("2.6.", "2.7.")):  # turn the Flight Recorder on
+    torch = cluster.own.environment.torch  # the Flight Recorder may be off in these releases
+    if torch.startswith(("2.6.", "2.7.")):
         defaults["TORCH_NCCL_TRACE_BUFFER_SIZE"] = "2000"
+    elif torch.startswith("2.8."):
+        defaults["TORCH_FR_BUFFER_SIZE"] = "2000"
     if isinstance(program, Entry) and len(cluster.nodes) == 1 and processes.ON_LINUX:
         defaults["GLOO_SOCKET_IFNAME"] = "lo"  # the host's name need not resolve
     return defaults

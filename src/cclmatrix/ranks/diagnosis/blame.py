@@ -191,9 +191,10 @@ class WaitGraph:
             for stray, rest in ((usual, odd), (odd, usual)):
                 if self._strays_from(visits[stray[0]], visits[rest[0]]):
                     culprits, tie, odd, usual = stray, False, stray, rest
-        visit = visits[usual[0]]
+        visit, other = visits[usual[0]], visits[odd[0]]
+        odd_name = short_name(other) if other.call.group == visit.call.group else full_name(other)
         summary = (
-            f"{prefix}: {names(odd)} {verb(odd, 'waits', 'wait')} in {short_name(visits[odd[0]])} "
+            f"{prefix}: {names(odd)} {verb(odd, 'waits', 'wait')} in {odd_name} "
             f"while {names(usual)} {verb(usual, 'waits', 'wait')} in {full_name(visit)}"
         )
         return Finding(kind="hang", culprits=culprits, tie=tie, summary=summary, visit=visit)

@@ -20,7 +20,7 @@ from cclmatrix.ranks.diagnosis.wording import (
 from cclmatrix.ranks.outcome import Diagnosis
 from cclmatrix.ranks.processes import signal_name
 from cclmatrix.ranks.spec import Node
-from cclmatrix.ranks.watch.calls import Site
+from cclmatrix.ranks.watch.calls import RENDEZVOUS, Site
 
 _MOST_ROWS = 10
 _MOST_SUMMARY_CHARACTERS = 400
@@ -146,7 +146,9 @@ def _progress(state: RankState, finding: Finding) -> str:
         return "not joined; "
     last, named = state.last_finished, finding.visit
     if not named or named.call.is_message or not state.reached.get(named.call.channel):
-        return f"last finished {short_name(last)}; " if last else ""
+        if last is None or last.call.name == RENDEZVOUS:  # it may have done more since, in C++
+            return "joined; "
+        return f"last finished {short_name(last)}; "
     if named.call.name in UNNUMBERED:
         return ""
     issued = state.reached[named.call.channel]

@@ -38,6 +38,7 @@ class RankState:
     guesses: list[Wait] = field(default_factory=list)  # stalls, if a peer turns out to be behind
     frozen_since: float | None = None  # blocked in C++ with the GIL held
     last_finished: Visit | None = None
+    last_native: Visit | None = None  # the latest call, if it was issued from C++
     broken_in: Visit | None = None  # the call that a peer made fail
     surveyed: bool = False
     stopped: bool = False
@@ -49,6 +50,7 @@ class RankState:
     calls: dict[int, Call] = field(default_factory=dict)  # by number
     labels: dict[int, str | None] = field(default_factory=dict)
     issued: dict[str, int] = field(default_factory=dict)  # by channel: how many calls we saw
+    issued_up_to: dict[str, int] = field(default_factory=dict)  # and the last one's position
 
     @property
     def ended(self) -> bool:
@@ -121,7 +123,8 @@ class WorldState:
 
     def occupations(self, state: RankState) -> list[Visit]:
         """The call that a peer made fail, whatever came after it; or else the calls waited for."""
-        return [state.broken_in] if state.broken_in else [wait.visit for wait in self.waits(state)]
+        broken_in = state.broken_in or (state.last_native if state.left_because_of_peer else None)
+        return [broken_in] if broken_in else [wait.visit for wait in self.waits(state)]
 
     def overdue(self, now: float, timeout: float) -> list[RankState]:
         gone = any(state.ended for state in self.ranks)
@@ -190,6 +193,7 @@ class WorldState:
         channel = visit.call.channel
         self.operations += 1
         state.has_left = visit.call.name == DESTROY and visit.call.group == DEFAULT_GROUP
+        state.issued_up_to[channel] = visit.position
         state.reached[channel] = visit.position
         count = state.issued[channel] = state.issued.get(channel, 0) + 1
         # Calls face each other only if the backend's count and ours both say so: C++ can put
@@ -213,6 +217,8 @@ class WorldState:
         entries = [(turn, position, call) for call, turns in calls for turn, position in turns]
         for turn, position, call in sorted(entries, key=lambda entry: entry[0]):
             self.native_ledger.enter((call.channel, turn), state.rank, Visit(call, position))
+            is_native = position > state.issued_up_to.get(call.channel, 0)
+            state.last_native = Visit(call, position) if is_native else None
 
 
 def _waits(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -19,6 +20,7 @@ _DUMPERS = {
     "nccl": "_dump_nccl_trace_json",
     "xccl": "_dump_xccl_trace_json",
 }
+_SIZE_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _OUR_NAMES = {
     "_all_gather_base": "all_gather",
     "_reduce_scatter_base": "reduce_scatter",
@@ -50,7 +52,8 @@ class Record:
 
 def is_recorded(lane: BackendLane) -> bool:
     """Gloo has no recorder in older releases of torch, and users can turn each one off."""
-    return bool(_dump(lane.backend, entries=False).get("pg_status"))
+    is_off = any(os.environ.get(name) == "0" for name in _SIZE_VARIABLES)
+    return not is_off and bool(_dump(lane.backend, entries=False))
 
 
 def unknown_call(group: Group, lane: BackendLane) -> Call:
