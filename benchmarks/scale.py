@@ -4,12 +4,15 @@ import tempfile
 import time
 from pathlib import Path
 
+from cclmatrix.ranks.diagnosis.state import WorldState
 from cclmatrix.ranks.launcher import Launcher
 from cclmatrix.ranks.spec import Limits, Request, Script
+from cclmatrix.ranks.watch import journal
+from cclmatrix.ranks.watch.calls import Call
 from cclmatrix.report import console
 
 SIZES = (4, 16, 64)
-CALLS = 100_000  # over all ranks
+COLLECTIVES = 2000
 TIMEOUT = 10
 IDLE_SECONDS = 5
 JOIN = """\
@@ -20,8 +23,6 @@ dist.init_process_group("gloo")
 tensor = torch.zeros(16)
 dist.all_reduce(tensor)
 """
-# Empty tensors cost the supervisor as much as any, and Gloo next to nothing.
-BUSY = f"for _ in range({CALLS} // dist.get_world_size()): dist.all_reduce(tensor[:0])"
 IDLE = f"time.sleep({IDLE_SECONDS})"
 HANG = """\
 if dist.get_rank() == 2:
@@ -29,6 +30,23 @@ if dist.get_rank() == 2:
     time.sleep(999)
 dist.all_reduce(tensor)
 """
+
+
+def seconds_to_compare(ranks):
+    """For one collective. The words are replayed: real ranks would swamp a small machine."""
+    world = WorldState(ranks)
+    call = Call(name="all_reduce", channel="0", members=tuple(range(ranks)), group="", count=16)
+    words = [
+        position << journal.POSITION_SHIFT | step
+        for position in range(1, COLLECTIVES + 1)
+        for step in (journal.ENTERED, journal.FINISHED)
+    ]
+    started = time.process_time()
+    for rank in range(ranks):
+        world.apply(rank, {"type": "call", "number": 0, "call": call.to_json()}, 0)
+        world.apply(rank, {"type": "journal", "words": words}, 0)
+    assert world.operations == ranks * COLLECTIVES
+    return (time.process_time() - started) / COLLECTIVES
 
 
 def measure(launcher, folder, ranks):
@@ -46,8 +64,6 @@ def measure(launcher, folder, ranks):
 
     bare, base = run("")
     idle_share = (run(IDLE)[1] - base) / IDLE_SECONDS
-    busy, busy_seconds = run(BUSY)
-    for_calls = busy_seconds - base - idle_share * (busy.seconds - bare.seconds)
     diagnosis = run(HANG, TIMEOUT)[0].diagnosis
     late = time.time() - float(hung_at.read_text()) - TIMEOUT
     assert diagnosis.culprits == (2,)
@@ -55,7 +71,7 @@ def measure(launcher, folder, ranks):
         str(ranks),
         f"{bare.seconds:.2f} s",
         f"{idle_share:.1%} of a core",
-        f"{for_calls / CALLS * 1e6:.1f} us",
+        f"{seconds_to_compare(ranks) * 1e6:.0f} us",
         f"{late:.2f} s",
         str(len(diagnosis.text.splitlines())),
     )
@@ -66,7 +82,7 @@ def main():
         "ranks",
         "fork to exit",
         "supervisor at rest",
-        "and for each rank's call",
+        "and for a collective",
         "timeout to last exit",
         "lines",
     )

@@ -23,8 +23,8 @@ def run(monkeypatch):
 
 def test_without_synchronisation_a_fast_rank_breaks_a_slow_one(run):
     outcome = run("churn", cycles=200, teardown="bare", timeout=2)
-    assert outcome.diagnosis
-    assert "new_group" in outcome.diagnosis.text
+    assert outcome.diagnosis.kind == "teardown"
+    assert "was still connecting" in outcome.diagnosis.summary
 
 
 @pytest.mark.parametrize(("teardown", "cycles"), [("world", 200), ("context manager", 20)])

@@ -17,6 +17,7 @@ Kind = Literal[
     "killed",
     "stopped",
     "never-joined",
+    "teardown",
     "lost-node",
     "versions",
     "wrong-backend",

@@ -202,7 +202,7 @@ class Supervisor:
             return blame.WaitGraph(world, overdue, names).blame(f"hang after {limits.timeout:g} s")
         if victims := world.failed():
             return blame.WaitGraph(world, victims, names).blame("hang until torch gave up")
-        if now > self._deadline:
+        if now > self._deadline and not all(state.ended for state in world.ranks):
             return blame.blame_deadline(world, limits.deadline or 0, now, names)
         return None
 

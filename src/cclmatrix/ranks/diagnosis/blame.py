@@ -12,7 +12,7 @@ from cclmatrix.ranks.diagnosis.state import RankState, WorldState
 from cclmatrix.ranks.diagnosis.wording import Names, full_name, short_name, verb
 from cclmatrix.ranks.outcome import Kind
 from cclmatrix.ranks.processes import signal_name
-from cclmatrix.ranks.watch.calls import DESTROY, RENDEZVOUS, SYNCHRONIZE
+from cclmatrix.ranks.watch.calls import DESTROY, NEW_GROUP, RENDEZVOUS, SYNCHRONIZE, destroy_channel
 
 _NO_ORDINARY_WAIT_SECONDS = 1.0
 
@@ -90,6 +90,8 @@ class WaitGraph:
         states = [self._world.ranks[rank] for rank in sorted(self._edges)]
         if stopped := [state.rank for state in states if state.stopped]:
             return self._blame_stopped(stopped, prefix)
+        if early_teardown := self._blame_early_teardown():
+            return early_teardown
         origins = [s for s in states if s.rank not in self._visits and not self._world.is_victim(s)]
         if exited := [state.rank for state in origins if state.ended or state.has_left]:
             return self._blame_exited(exited)
@@ -127,6 +129,19 @@ class WaitGraph:
         summary += f" by a signal, and {verb(culprits, 'holds', 'hold')} up "
         summary += full_name(visit) if visit else "the others"
         return Finding(kind="stopped", culprits=culprits, summary=summary, visit=visit)
+
+    def _blame_early_teardown(self) -> Finding | None:
+        """The rank that fails in this race is the slow one. The fault is the fast one's."""
+        for rank, visit in self._visits.items():
+            destroy = destroy_channel(visit.call.channel)
+            hasty = [m for m in visit.call.members if destroy in self._world.ranks[m].reached]
+            if visit.call.name == NEW_GROUP and hasty:
+                summary = (
+                    f"{self._names(hasty)} destroyed {visit.call.group} while "
+                    f"{self._names([rank])} was still connecting to it; put a barrier first"
+                )
+                return Finding(kind="teardown", culprits=hasty, summary=summary, visit=visit)
+        return None
 
     def _blame_exited(self, exited: list[int]) -> Finding:
         names, visit = self._names, self._awaited_in.get(exited[0])

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from cclmatrix.ranks.diagnosis.ledger import Visit
 from cclmatrix.ranks.spec import Node
-from cclmatrix.ranks.watch.calls import DESTROY, RENDEZVOUS, SYNCHRONIZE, Call, Site
+from cclmatrix.ranks.watch.calls import DESTROY, NEW_GROUP, RENDEZVOUS, SYNCHRONIZE, Call, Site
 
 _MOST_RUNS = 8
-UNNUMBERED = (RENDEZVOUS, SYNCHRONIZE, DESTROY, "new_group")
+UNNUMBERED = (RENDEZVOUS, SYNCHRONIZE, DESTROY, NEW_GROUP)
 
 
 class Names:

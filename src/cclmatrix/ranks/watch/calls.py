@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 DEFAULT_GROUP = "default group"
 RENDEZVOUS = "init_process_group"
+NEW_GROUP = "new_group"
 DESTROY = "destroy_process_group"
 SYNCHRONIZE = "synchronize"
 
@@ -35,6 +36,10 @@ class Site(NamedTuple):
     file: str
     line: int
     function: str
+
+
+def destroy_channel(channel_of_group: str) -> str:
+    return f"{channel_of_group}:{DESTROY}"
 
 
 def is_torch(file: str) -> bool:

@@ -10,7 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
-from cclmatrix.ranks.watch.calls import DEFAULT_GROUP, DESTROY, RENDEZVOUS
+from cclmatrix.ranks.watch.calls import (
+    DEFAULT_GROUP,
+    DESTROY,
+    NEW_GROUP,
+    RENDEZVOUS,
+    destroy_channel,
+)
 from cclmatrix.ranks.watch.lanes import group_title
 from cclmatrix.ranks.watch.recorder import RECORDER
 
@@ -80,9 +86,7 @@ def _connecting(given: Given) -> AbstractContextManager[None]:
         channel = RECORDER.groups.creating(given["group_name"], members)
         if RECORDER.rank not in subgroup or RECORDER.groups.find(None) is None:
             return nullcontext()
-    return RECORDER.meeting(
-        "new_group", channel=channel, members=members, group=group_title(members)
-    )
+    return RECORDER.meeting(NEW_GROUP, channel=channel, members=members, group=group_title(members))
 
 
 @contextmanager
@@ -93,7 +97,7 @@ def _destroying(given: Given) -> Iterator[None]:
     if group is None:
         yield
         return
-    channel, members, title = f"{group.channel}:{DESTROY}", group.members, group.title
+    channel, members, title = destroy_channel(group.channel), group.members, group.title
     del group  # or the backend would outlive this call
     with (
         RECORDER.meeting(DESTROY, channel=channel, members=members, group=title),
