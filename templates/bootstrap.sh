@@ -129,6 +129,10 @@ else
   [[ -w . ]] || export CCLMATRIX_STATE=$scratch/state
 fi
 [[ -w ${HOME:-} ]] || export HOME=$scratch
+if [[ -d ${RUNNER_ARTIFACT_DIR:-} && ! -w $RUNNER_ARTIFACT_DIR ]] && has sudo; then
+  echo "bootstrap: test-infra's artifact folder is another user's; opening it with sudo" >&2
+  sudo --non-interactive chmod a+rwx "$RUNNER_ARTIFACT_DIR" || true
+fi
 
 venv=$scratch/venv
 if [[ $(cat "$venv/installed" 2>/dev/null) != "${CCLMATRIX_TOOL:?}" ]]; then

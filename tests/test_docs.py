@@ -61,6 +61,7 @@ def test_the_reference_names_every_key():
 @pytest.mark.parametrize("name", cli.main.list_commands(None))
 def test_the_manual_names_every_flag(name):
     manual = "\n".join(page.read_text() for page in PAGES)
-    flags = [max(option.opts, key=len) for option in cli.command_named(name).params]
+    spellings = [option.opts for option in cli.command_named(name).params if "-" in option.opts[0]]
+    words = set(re.findall(r"[\w-]+", manual))
     assert f"cclmatrix {name}" in manual
-    assert [flag for flag in flags if flag.startswith("--") and flag not in manual] == []
+    assert [flags for flags in spellings if not words & set(flags)] == []

@@ -69,7 +69,7 @@ def trusting(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
     top = top_folder(folder)
     if top is None or top not in (folder, Path(env.get("GITHUB_WORKSPACE", folder))):
         return dict(env)
-    if top.stat().st_uid == os.geteuid():
+    if os.name != "posix" or top.stat().st_uid == os.geteuid():
         return dict(env)
     count = int(env.get("GIT_CONFIG_COUNT") or 0)
     return {

@@ -168,3 +168,14 @@ def test_the_test_job_gets_the_builds_wheel_and_nightly_though_the_nightly_has_m
     lock = json.loads((folder / "test-ci-nightly/lock.json").read_text())
     assert lock["torch"]["version"] == "2.17.0.dev20261224+cpu"
     assert (list(lock["wheels"]), lock["unindexed"]) == ([name], ["ccl"])
+
+
+def test_a_results_folder_that_cannot_be_written_stops_a_build_early_and_spares_a_test(project):
+    project.write("""
+        targets: [{runner: cpu, torch: none}]
+        stages: {build: {run: touch built, artifacts: built}, test: {run: "true"}}
+    """)
+    (project.root / "a file").touch()
+    assert "builds would be lost" in project.run(BUILD, "--results=a file/in", status=3)
+    assert not (project.root / "built").exists()
+    assert "will not be uploaded" in project.run(TEST, "--results=a file/in")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -29,12 +30,20 @@ def mask_reports(workspace: Workspace, secrets: Secrets) -> None:
             console.warn(f"cannot look for secrets in {path}: {error.strerror}")
 
 
+def why_not_writable(folder: Path) -> str | None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        return f"cannot write results to {folder}: {error.strerror}"
+    return None
+
+
 def stage_results(workspace: Workspace, folder: Path) -> None:
     """World-readable, since another user uploads them than the one in the container."""
     target = folder / workspace.job_id
     if target == workspace.results:
         return
-    folder.mkdir(parents=True, exist_ok=True)
     remove_folder(target)
     for path in _files(workspace.results):
         _copy(path, target / uploadable(path.relative_to(workspace.results).as_posix()))

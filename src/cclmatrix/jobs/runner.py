@@ -17,7 +17,7 @@ from cclmatrix.jobs.lock import Source
 from cclmatrix.jobs.machine import Machine
 from cclmatrix.jobs.options import RunOptions
 from cclmatrix.jobs.outcome import Outcome, commands_to_reproduce
-from cclmatrix.jobs.results import stage_junit, stage_results
+from cclmatrix.jobs.results import stage_junit, stage_results, why_not_writable
 from cclmatrix.jobs.secrets import Secrets
 from cclmatrix.jobs.source import describe_source
 from cclmatrix.jobs.stamp import is_up_to_date, stamping
@@ -86,6 +86,7 @@ class Runner:
         return None
 
     def run(self, job_id: str) -> Outcome:
+        self._check_results_folder(job_id)
         *needs, last = schedule = self.schedule(job_id)
         if obstacle := self.obstacle(schedule):
             return self._run_one(last, obstacle)
@@ -99,6 +100,14 @@ class Runner:
             if not outcome.ok:
                 break
         return outcome
+
+    def _check_results_folder(self, job_id: str) -> None:
+        """Now, and not after a build of three hours. A test is worth running for its log alone."""
+        if self.options.results and (cause := why_not_writable(self.options.results)):
+            if self.plan.job(job_id).artifacts:
+                raise CannotRunHere(f"{cause}. What {job_id} builds would be lost.")
+            console.warn(f"{cause}. They will not be uploaded.")
+            self.options = replace(self.options, results=None)
 
     @cached_property
     def _source(self) -> Source:
