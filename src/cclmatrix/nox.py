@@ -79,9 +79,11 @@ def _invoke(session: nox.Session, arguments: list[str], folder: Path) -> None:
         with session.chdir(folder):
             outcome = cli.command_named(name).main(rest, f"cclmatrix {name}", standalone_mode=False)
     except CclmatrixError as error:
-        session.error(str(error))
+        console.error(str(error))
+        outcome = error.exit_status
     except click.ClickException as error:
-        session.error(error.format_message())
+        error.show()
+        outcome = error.exit_code
     except click.Abort:
         raise KeyboardInterrupt from None
     finally:

@@ -42,7 +42,9 @@ def _size(text: str) -> int:
     return size
 
 
-@click.command(context_settings={"show_default": True})
+@click.command(
+    context_settings={"show_default": True}, short_help="Measure latency and bus bandwidth by size."
+)
 @click.argument("collectives", metavar="[COLLECTIVE]...", nargs=-1)
 @click.option("-b", "--minbytes", type=_size, metavar="SIZE", default="8", help="The first size.")
 @click.option("-e", "--maxbytes", type=_size, metavar="SIZE", default="32M", help="The last size.")

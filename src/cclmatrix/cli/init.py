@@ -14,7 +14,7 @@ from cclmatrix.report import console
 _BACKENDS = ("gloo", "nccl", "rccl")
 
 
-@click.command("init")
+@click.command("init", short_help="Write a starter matrix and noxfile.")
 @click.option(
     "--backends",
     default="gloo",

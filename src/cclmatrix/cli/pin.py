@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from cclmatrix.workflows.render import Rendering
 
 
-@click.command("pin")
+@click.command("pin", short_help="Pin the actions in use to fresh commits.")
 @click.option("--adopt", is_flag=True, help="Keep the pins that Dependabot changed. Offline.")
 @click.option("--major", is_flag=True, help="Also move to a new major version of an action.")
 def command(adopt: bool, major: bool) -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cclmatrix.repro.original import Downloads, Original
 
 
-@click.command("repro")
+@click.command("repro", short_help="Run a finished CI job again here.")
 @click.argument("source", metavar="URL|LOCK")
 @click.option("--job", "job_id", metavar="ID", help="Which job, where there are several.")
 @click.option("--here", is_flag=True, help="Run today's working tree, to try a fix.")

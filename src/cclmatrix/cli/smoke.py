@@ -17,7 +17,7 @@ from cclmatrix.smoke.catalogue import LEVELS, select
 _RANK_MODULE = "cclmatrix.smoke.run"
 
 
-@click.command()
+@click.command(short_help="Check the values that every collective gives.")
 @click.option(
     "--level",
     type=click.Choice(LEVELS),

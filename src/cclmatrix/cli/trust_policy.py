@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from cclmatrix.permissions.subjects import Assumption
 
 
-@click.command("trust-policy")
+@click.command("trust-policy", short_help="Print the narrowest AWS trust policy for a role.")
 @click.option("--role", metavar="ROLE", help="Only this role: its ARN, or its name.")
 @click.option("--repository", metavar="OWNER/NAME", help="Default: the remote `origin`.")
 @click.option("--owner-id", type=click.IntRange(1), metavar="N", help="The owner's id on GitHub.")
