@@ -56,7 +56,7 @@ def test_a_thousand_ranks_fold_into_two_rows():
     assert hang_in(world, nodes(128, 8)).text.splitlines() == [
         "hang: rank 700 on gpu87 did not reach all_reduce #1 (float32[8], default group)",
         "  ranks 0-699, 701-1023 on 128 hosts   waiting at train.py:88 in step",
-        "  rank 700 on gpu87                    running",
+        "  rank 700 on gpu87                    joined; running",
     ]
 
 
