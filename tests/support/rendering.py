@@ -4,9 +4,9 @@ import os
 import subprocess
 
 import yaml
+from support.projects import PROJECT, plan_of
 
 from cclmatrix.workflows.render import render
-from support.projects import PROJECT, plan_of
 
 
 def text_of(root, matrix, project=PROJECT):
