@@ -102,3 +102,20 @@ def test_the_forks_code_is_followed_into_a_callee(tmp_path):
     [error] = lint(tmp_path, workflow(TOKEN, call, on="pull_request_target"), callee)
     assert (error.rule, len(error.chain)) == ("fork-code-with-token", 3)
     assert lint(tmp_path, workflow(TOKEN, call, on="pull_request")) == []
+
+
+@pytest.mark.parametrize(
+    ("environment", "needs", "severity"),
+    [
+        ("reviewed", "needs: ask", "warning"),
+        ("''", "needs: ask", "error"),
+        ("reviewed", "", "error"),
+    ],
+)
+def test_the_approval_may_be_inside_the_callee(tmp_path, environment, needs, severity):
+    callee = workflow(needs, RUNS_THE_FORK, on="workflow_call")
+    callee += "  ask: {environment: '${{ inputs.environment }}', steps: [run: date]}\n"
+    call = f"uses: ./.github/workflows/b.yml\nwith: {{environment: {environment}}}"
+    text = workflow(TOKEN, call, on="pull_request_target")
+    [finding] = lint(tmp_path, text, {".github/workflows/b.yml": callee})
+    assert (finding.rule, finding.severity) == ("fork-code-with-token", severity)

@@ -92,6 +92,10 @@ def test_a_granted_need_is_no_finding(tmp_path, text):
         ("hashicorp/vault-action@v3", "method: jwt", True),
         ("hashicorp/vault-action@v3", "method: jwt, jwtPrivateKey: k", False),
         ("pytorch/pytorch/.github/actions/setup-rocm@main", "", True),
+        ("jfrog/setup-jfrog-cli@v4", "oidc-provider-name: ci", True),
+        ("jfrog/setup-jfrog-cli@v4", "", False),
+        ("rubygems/release-gem@v1", "", True),
+        ("rubygems/release-gem@v1", "setup-trusted-publisher: false", False),
         ("someone/unknown@v1", "", False),
     ],
 )
@@ -121,6 +125,38 @@ def test_a_script_needs_the_token_that_it_reads(tmp_path, script, needed):
     files = {"ci/login.sh": "curl ${ACTIONS_ID_TOKEN_REQUEST_URL}"}
     findings = lint(tmp_path, workflow(steps(f"run: |\n      {script}")), files)
     assert rules(findings) == ["missing-permission"] * needed
+
+
+@pytest.mark.parametrize(
+    ("script", "possible"),
+    [
+        ("uv publish -v dist/*", True),
+        ("python -m twine upload dist/*", True),
+        ('./cosign sign --yes "$IMAGE"', True),
+        ("python -m sigstore --staging sign dist/*", True),
+        ("uv publish --token=$PYPI dist/*", False),
+        ("uv publish --dry-run", False),
+        ('uv publish "${args[@]}"', False),
+        ("twine upload -u me -p $PYPI dist/*", False),
+        ("TWINE_PASSWORD=$PYPI twine upload dist/*", False),
+        ("cosign sign --key env://KEY image", False),
+        ("cosign verify image", False),
+        ("echo now run uv publish", False),
+    ],
+)
+def test_a_program_without_credentials_turns_to_the_token(tmp_path, script, possible):
+    findings = lint(tmp_path, workflow(steps(f"run: |\n      {script}")))
+    assert rules(findings) == ["possible-need"] * possible
+
+
+@pytest.mark.parametrize("script", ["uv publish", "./publish.sh"])
+@pytest.mark.parametrize("holder", ["workflow", "job", "step", None])
+def test_a_programs_credentials_may_be_in_any_env(tmp_path, script, holder):
+    env = {holder: "env: {UV_PUBLISH_TOKEN: '${{ secrets.PYPI }}'}"}
+    step = f"{{run: {script}, {env.get('step', '')}}}"
+    text = workflow(env.get("job"), steps(step), top=env.get("workflow", ""))
+    findings = lint(tmp_path, text, {"publish.sh": "uv publish"})
+    assert rules(findings) == ["possible-need"] * (holder is None)
 
 
 def test_github_script_may_ask_for_the_token(tmp_path):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from cclmatrix.errors import Place
 from cclmatrix.permissions.evaluate import Context, interpolate
 from cclmatrix.permissions.inputs import Call
-from cclmatrix.permissions.needs import FORK_CODE, NOTHING, Link, Need, Needs
+from cclmatrix.permissions.needs import FORK_CODE, NOTHING, Force, Link, Need, Needs
 from cclmatrix.permissions.values import Foreign, Unknown, Value, options_of
 
 _HEAD = (
@@ -52,6 +53,21 @@ def fork_code_runs(checkout: Place | None, step: Place) -> Needs:
     if step != checkout:
         chain.append(Link(place=step, text="runs it"))
     return Needs((Need(scope=FORK_CODE, level="", chain=tuple(chain)),))
+
+
+def is_run(needs: Needs) -> bool:
+    return any(need.scope == FORK_CODE for need in needs.found)
+
+
+def held_back(needs: Needs) -> Needs:
+    """Whether the fork's code runs is now someone's decision."""
+    return needs.each(
+        lambda need: (
+            replace(need, force=min(need.force, Force.POSSIBLE))
+            if need.scope == FORK_CODE
+            else need
+        )
+    )
 
 
 def _is_head(ref: Value) -> bool:

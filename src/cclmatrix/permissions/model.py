@@ -39,6 +39,11 @@ class Job:
         """The block in force: a job's own replaces the workflow's."""
         return self.own_block or self.workflow_block
 
+    @property
+    def environment(self) -> Node | None:
+        """The name of its deployment environment."""
+        return child(self.node, "environment", "name") or child(self.node, "environment")
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Workflow:

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
+from cclmatrix.permissions.programs import BareCall, bare_calls
+
 _VARIABLE = r"ACTIONS_ID_TOKEN_REQUEST_(?:URL|TOKEN)"
 _COMMENT = re.compile(r"^[ \t]*(?:#|//).*|[ \t]#[ \t].*", re.MULTILINE)
 _READS = re.compile(rf"""(?:\$\{{?|\$env:|env\.|[\[(]["']){_VARIABLE}|\bgetIDToken\(""")
@@ -39,6 +41,7 @@ _WORKSPACE = re.compile(r"""\$\{?GITHUB_WORKSPACE\}?"?/|\$\{\{ *github\.workspac
 @dataclass(frozen=True, kw_only=True)
 class ScriptUse:
     requires: str = ""  # the words that cannot work without a token
+    bare_calls: tuple[BareCall, ...] = ()
     may_use: bool = False
     branches: bool = False  # it has functions or cases, any of which may go unused
     files: Mapping[str, bool]  # the scripts that it names, and whether it plainly runs each
@@ -47,9 +50,11 @@ class ScriptUse:
 @lru_cache(maxsize=4096)
 def read_script(script: str) -> ScriptUse:
     script = _COMMENT.sub("", script).replace("\\\n", " ")
+    may_use = bool(_MAY_REQUEST.search(script.lower()))
     return ScriptUse(
         requires=_requirement(script),
-        may_use=bool(_MAY_REQUEST.search(script.lower())),
+        bare_calls=tuple(bare_calls(script)) if may_use else (),
+        may_use=may_use,
         branches=bool(_BRANCHES.search(script)),
         files=dict(sorted(_files(_WORKSPACE.sub("./", script)))),
     )

@@ -9,11 +9,12 @@ from functools import partial
 from cclmatrix.errors import Place
 from cclmatrix.permissions import forkcode
 from cclmatrix.permissions.callees import Address, Callees, address_of
-from cclmatrix.permissions.evaluate import holds, value_of
+from cclmatrix.permissions.evaluate import Context, holds, value_of
 from cclmatrix.permissions.inputs import action_inputs, read_call, with_env
 from cclmatrix.permissions.listed import Listed
 from cclmatrix.permissions.model import Action, Step, child, text
 from cclmatrix.permissions.needs import NOTHING, UNSEEN, Force, Link, Need, Needs, force_of
+from cclmatrix.permissions.programs import BareCall
 from cclmatrix.permissions.scopes import ID_TOKEN
 from cclmatrix.permissions.scripts import read_script
 from cclmatrix.permissions.trail import ANY_RUN, GLANCE, Frame, Trail
@@ -98,7 +99,8 @@ class StepWalker:
             self._script_file(name, place, frame).at_most(Force.REQUIRED if run else Force.OPTIONAL)
             for name, run in use.files.items()
         )
-        return Needs.union([UNSEEN if use.may_use else NOTHING, *files])
+        calls = (_bare_call(call, place, frame.context) for call in use.bare_calls)
+        return Needs.union([UNSEEN if use.may_use else NOTHING, *calls, *files])
 
     def _script_file(self, name: str, place: Place, frame: Frame) -> Needs:
         self.trail.count(GLANCE)
@@ -107,8 +109,17 @@ class StepWalker:
         if address is None or source is None:
             return UNSEEN
         walk = partial(self._script, source, Place(address.path))
-        needs = self.trail.enter(address, ANY_RUN, frame, walk)
+        needs = self.trail.enter(address, frame.contexts("env"), frame, walk)
         # A file serves many jobs, and we do not follow its branches.
         if read_script(source).branches:
             needs = needs.at_most(Force.POSSIBLE)
         return needs.through(Link(place=place, text=f"runs {name}"))
+
+
+def _bare_call(call: BareCall, place: Place, context: Context) -> Needs:
+    """Never more than possible: an earlier step or the runner may supply credentials."""
+    env = context.get("env")
+    if isinstance(env, dict) and call.variables.intersection(env):
+        return NOTHING
+    link = Link(place=place, text=f"`{call.words}` is given no credentials, and so uses OIDC")
+    return Needs((Need(scope=ID_TOKEN, level="write", chain=(link,), force=Force.POSSIBLE),))

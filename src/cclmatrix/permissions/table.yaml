@@ -36,6 +36,35 @@ hashicorp/vault-action:
 octo-sts/action:
   permissions: {id-token: write}
   why: trades the job's identity for a GitHub token
+open-security-tools/ost-simple-sts:
+  permissions: {id-token: write}
+  why: trades the job's identity for a GitHub token
+aliyun/configure-aliyun-credentials-action:
+  permissions: {id-token: write}
+  when: inputs.role-to-assume && inputs.oidc-provider-arn
+  why: assumes an Alibaba Cloud role by OIDC
+chainguard-dev/setup-chainctl:
+  permissions: {id-token: write}
+  when: inputs.identity
+  why: signs in to Chainguard by OIDC
+infisical/secrets-action:
+  permissions: {id-token: write}
+  when: inputs.method == 'oidc'
+  why: signs in to Infisical by OIDC
+jfrog/setup-jfrog-cli:
+  permissions: {id-token: write}
+  when: inputs.oidc-provider-name
+  why: signs in to JFrog by OIDC
+pulumi/auth-actions:
+  permissions: {id-token: write}
+  why: signs in to Pulumi Cloud by OIDC
+tailscale/github-action:
+  permissions: {id-token: write}
+  when: inputs.audience
+  why: joins a tailnet by OIDC
+teleport-actions/auth:
+  permissions: {id-token: write}
+  why: signs in to Teleport by OIDC
 
 # Publishing
 
@@ -59,10 +88,19 @@ sigstore/gh-action-sigstore-python:
   permissions: {id-token: write}
   when: "!inputs.identity-token"
   why: signs with the job's identity
-slsa-framework/slsa-github-generator/.github/workflows/generator_generic_slsa3.yml:
+slsa-framework/slsa-github-generator/.github/workflows/generator_generic_slsa3.yml: &asks
   permissions: {id-token: write}
   why: asks for it in its own `permissions`
   declared: true
+slsa-framework/slsa-github-generator/.github/workflows/generator_container_slsa3.yml: *asks
+slsa-framework/slsa-github-generator/.github/workflows/builder_go_slsa3.yml: *asks
+slsa-framework/slsa-github-generator/.github/workflows/builder_nodejs_slsa3.yml: *asks
+determinatesystems/flakehub-push:
+  permissions: {id-token: write}
+  why: signs in to FlakeHub by OIDC
+nuget/login:
+  permissions: {id-token: write}
+  why: signs in to NuGet as a trusted publisher
 rust-lang/crates-io-auth-action:
   permissions: {id-token: write}
   why: signs in to crates.io as a trusted publisher
@@ -70,6 +108,10 @@ rubygems/configure-rubygems-credentials:
   permissions: {id-token: write}
   when: "!inputs.api-token"
   why: signs in to RubyGems by OIDC
+rubygems/release-gem:
+  permissions: {id-token: write}
+  when: inputs.setup-trusted-publisher != 'false'
+  why: publishes to RubyGems as a trusted publisher
 ossf/scorecard-action:
   permissions: {id-token: write}
   when: inputs.publish_results == 'true' && !startsWith(github.event_name, 'pull_request')
@@ -107,11 +149,43 @@ pytorch/test-infra/.github/workflows/_claude-code.yml:
   permissions: {contents: read, id-token: write, issues: write, pull-requests: write}
   why: asks for it in its own `permissions`
   declared: true
+pytorch/test-infra/.github/workflows/_binary_upload.yml:
+  permissions: {id-token: write}
+  when: >-
+    inputs.trigger-event == 'schedule'
+    || inputs.trigger-event == 'push' && startsWith(github.ref, 'refs/heads/nightly')
+  why: uploads nightly wheels to S3 by OIDC
+pytorch/test-infra/.github/actions/cross-repo-ci-relay-callback:
+  permissions: {id-token: write}
+  why: signs in to the relay by OIDC
 pytorch/pytorch/.github/actions/ecr-login: &ecr
   permissions: {id-token: write}
   why: signs in to ECR by OIDC
 pytorch/pytorch/.github/actions/setup-rocm: *ecr
 pytorch/pytorch/.github/actions/setup-xpu: *ecr
+
+# NVIDIA's infrastructure
+
+rapidsai/shared-workflows/.github/workflows/build-in-devcontainer.yaml: &rapids
+  - *asks
+  - permissions: {id-token: write}
+    why: assumes an AWS role by OIDC
+rapidsai/shared-workflows/.github/workflows/conda-cpp-build.yaml: *rapids
+rapidsai/shared-workflows/.github/workflows/conda-cpp-post-build-checks.yaml: *rapids
+rapidsai/shared-workflows/.github/workflows/conda-cpp-tests.yaml: *rapids
+rapidsai/shared-workflows/.github/workflows/conda-python-build.yaml: *rapids
+rapidsai/shared-workflows/.github/workflows/conda-python-tests.yaml: *rapids
+rapidsai/shared-workflows/.github/workflows/custom-job.yaml: *rapids
+rapidsai/shared-workflows/.github/workflows/wheels-build.yaml: *rapids
+rapidsai/shared-workflows/.github/workflows/wheels-test.yaml: *rapids
+rapidsai/shared-workflows/.github/workflows/conda-upload-packages.yaml: *asks
+rapidsai/shared-workflows/.github/workflows/wheels-publish.yaml: *asks
+rapidsai/shared-workflows/.github/workflows/publish-api-docs.yaml:
+  permissions: {id-token: write}
+  why: assumes an AWS role by OIDC
+nvidia/security-workflows/.github/workflows/secret-scan-pulse.yml: *asks
+nvidia/security-workflows/.github/workflows/security-suite.yml: *asks
+nvidia-nemo/fw-ci-templates/.github/workflows/_claude_review.yml: *asks
 
 # Others
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from cclmatrix.permissions import forkcode
+from cclmatrix.permissions.approval import waits_for_approval
 from cclmatrix.permissions.callees import Callees, address_of
 from cclmatrix.permissions.evaluate import Context, value_of
 from cclmatrix.permissions.events import CALLED, reached_jobs
@@ -45,6 +46,8 @@ class Walker:
             if job in reached:
                 runs, context = reached[job]
                 needs = self._job(job, frame.seeing(context))
+                if forkcode.is_run(needs) and waits_for_approval(job, workflow, context):
+                    needs = forkcode.held_back(needs)
                 yield job, needs.at_most(force_of(runs, shared=frame.shared))
                 continue
             declared = (
@@ -82,10 +85,9 @@ class Walker:
             return self._call(read_call(job.node, frame.context), frame)
         context = with_env(job.node, frame.context)
         needs = self._steps.needs(job.steps, frame.seeing(context))
-        named = child(job.node, "environment", "name") or child(job.node, "environment")
-        if named is None:
+        if job.environment is None:
             return needs
-        name = as_text(value_of(named, context))
+        name = as_text(value_of(job.environment, context))
         return needs.each(lambda n: replace(n, aws=n.aws and replace(n.aws, environment=name)))
 
     def _call(self, call: Call, frame: Frame) -> Needs:

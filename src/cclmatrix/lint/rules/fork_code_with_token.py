@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from cclmatrix.lint.finding import Finding, Rule
 from cclmatrix.lint.subject import Subject
-from cclmatrix.permissions.model import Job, Workflow, scalars, text
+from cclmatrix.permissions.model import Job
 from cclmatrix.permissions.needs import FORK_CODE, Force
 from cclmatrix.permissions.scopes import ID_TOKEN
-
-_APPROVAL = re.compile(r"label|author_association|collaborator|permission|approv|member", re.I)
 
 
 def _check(subject: Subject) -> Iterator[Finding]:
@@ -21,7 +18,7 @@ def _check(subject: Subject) -> Iterator[Finding]:
                 token = need.scope == FORK_CODE and _token_of(need.decided_by or job)
                 if not token:
                     continue
-                gated = need.force < Force.REQUIRED or _waits_for_approval(job, subject.workflow)
+                gated = need.force < Force.REQUIRED
                 advice = (
                     "Make sure that what holds the job back approves this very commit."
                     if gated
@@ -46,25 +43,6 @@ def _token_of(job: Job) -> str:
     if ID_TOKEN in writes:
         return "`id-token: write`, and so with any cloud role that trusts this repository"
     return f"a token that can write {', '.join(writes)}" if writes else ""
-
-
-def _waits_for_approval(job: Job, workflow: Workflow) -> bool:
-    names = {job.name.lower()}
-    upstream = []
-    for each in reversed(workflow.in_order_of_need):
-        if each.name.lower() in names:
-            upstream.append(each)
-            names.update(each.needs)
-    # The job's first step may check who asks, and so may anything that the job waits for.
-    conditions = [text(each.node, "if") for each in upstream]
-    conditions += (f"{step.uses} {text(step.node, 'if')}" for step in job.steps[:1])
-    conditions += (scalar.text for each in upstream[1:] for scalar in scalars(each.node))
-    types = [scalar.text for scalar in scalars(workflow.events["pull_request_target"])]
-    return (
-        any("environment" in each.node.values for each in upstream)
-        or any(map(_APPROVAL.search, conditions))
-        or ("labeled" in types and not {"opened", "synchronize"} & set(types))
-    )
 
 
 RULE = Rule(
