@@ -116,6 +116,8 @@ def test_the_images_digest_is_taken_from_the_log(actions, look):
             "out of shared memory",
         ),
         ("write /var/lib/docker/tmp/blob: No space left on device", "disk is full"),
+        ("Error response from daemon: denied", "refused the job's image"),
+        ("##[error]Docker login for 'nvcr.io' failed with exit code 1", "refused the job's image"),
     ],
 )
 def test_without_a_lock_the_log_names_the_cause(actions, look, log, cause):

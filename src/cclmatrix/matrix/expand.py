@@ -11,7 +11,7 @@ from cclmatrix.matrix import layers, testinfra
 from cclmatrix.matrix.conditions import check_choice, condition_of, events_of, read_triggers
 from cclmatrix.matrix.demands import demands_of
 from cclmatrix.matrix.faults import Faults
-from cclmatrix.matrix.plan import Job, Runner, Torch, Workflow
+from cclmatrix.matrix.plan import Job, Login, Runner, Torch, Workflow
 from cclmatrix.matrix.project_model import RunnerSpec
 from cclmatrix.matrix.runners import container_on, image_version
 from cclmatrix.matrix.stages import ordered_stages
@@ -24,6 +24,7 @@ from cclmatrix.retry import RetryPolicy
 class Project:
     runner_specs: Mapping[str, RunnerSpec]
     runners: Mapping[str, Runner]
+    logins: Mapping[str, Login]  # by registry
     retry: RetryPolicy
 
 
@@ -109,7 +110,7 @@ class _Expander:
             toolkit=target.toolkit,
             image_version=image_version(target),
             variant=target.variant if target.variant != PLAIN_VARIANT else None,
-            container=container_on(runner_spec, target, vendor, faults),
+            container=container_on(runner_spec, target, vendor, self.project.logins, faults),
             env=layers.merged_env(stack),
             prepare=layers.merged_scripts(stack, "prepare", retry),
             setup=layers.merged_scripts(stack, "setup", retry),

@@ -9,7 +9,7 @@ from typing import TypeVar
 from cclmatrix.errors import BadFile, BadInput, Place, Problem
 from cclmatrix.matrix.expand import Project, expand_workflow, same_id
 from cclmatrix.matrix.faults import Faults
-from cclmatrix.matrix.plan import Job, Plan, Workflow, github_key
+from cclmatrix.matrix.plan import Job, Login, Plan, Workflow, github_key
 from cclmatrix.matrix.project_model import ProjectSpec
 from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM, find_root, matrix_files
 from cclmatrix.matrix.runners import read_runner
@@ -101,7 +101,15 @@ def _project(spec: ProjectSpec, faults: Faults) -> Project:
             "Give its git URL with a commit, or the path of a wheel.",
         )
     runners = {name: read_runner(name, runner, faults) for name, runner in spec.runners.items()}
-    return Project(runner_specs=spec.runners, runners=runners, retry=spec.retry.over(RetryPolicy()))
+    return Project(
+        runner_specs=spec.runners,
+        runners=runners,
+        logins={
+            host: Login(username=login.username, secret=login.secret)
+            for host, login in spec.registries.items()
+        },
+        retry=spec.retry.over(RetryPolicy()),
+    )
 
 
 def _check_ids(workflows: list[Workflow], faults: Faults) -> None:

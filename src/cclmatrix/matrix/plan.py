@@ -75,9 +75,18 @@ class Torch:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Login:
+    """How a runner signs in to an image's registry."""
+
+    username: str
+    secret: str  # the name of the one that holds the password
+
+
+@dataclass(frozen=True, kw_only=True)
 class Container:
     image: str  # may hold {tree:FOLDER}, which only a checkout can fill in
     flags: tuple[str, ...]  # devices, shared memory and the runner's own options
+    login: Login | None = None
 
     @property
     def hashed_folders(self) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ from cclmatrix.matrix.values import (
     OneOrMany,
     RawYaml,
     Requirement,
+    VariableName,
     matching,
     one_of,
 )
@@ -27,6 +28,9 @@ RoleArn = Annotated[
     str, matching(r"arn:aws[\w-]*:iam::\d{12}:role/[\w+=,.@/-]+", "the ARN of an IAM role")
 ]
 Region = Annotated[str, matching(r"[a-z]+(-[a-z]+)+-\d+", "an AWS region, such as us-east-1")]
+Registry = Annotated[
+    str, matching(r"[a-z\d-]+(\.[a-z\d-]+)*(:\d+)?", "a registry's host, such as nvcr.io")
+]
 Size = Annotated[str, matching(r"[1-9]\d*[mgMG][bB]?", "a size, such as 8g")]
 
 
@@ -49,6 +53,13 @@ class AwsSpec(Section):
     role: RoleArn
     region: Region
     duration: Duration | None = Field(None, description="How long the credentials last.")
+
+
+class LoginSpec(Section):
+    """How a runner signs in to a registry, to pull a private image."""
+
+    username: Constant
+    secret: VariableName = Field(description="The name of the secret that holds the password.")
 
 
 class RunnerSpec(Section):
@@ -80,6 +91,7 @@ class ProjectSpec(Section):
 
     tool: Requirement = Field(description="How a runner installs cclmatrix: a pip requirement.")
     runners: dict[Name, RunnerSpec] = Field(min_length=1)
+    registries: dict[Registry, LoginSpec] = Field({}, description="Logins, by registry's host.")
     retry: RetrySpec = Field(default_factory=RetrySpec.model_construct)
     gate_labels: OneOrMany[Constant] = Field(
         ("ubuntu-24.04",), min_length=1, description="Where gates and path filters run."

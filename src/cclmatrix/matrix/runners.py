@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Mapping
 
 from cclmatrix.backends import Vendor
 from cclmatrix.errors import Place, did_you_mean
 from cclmatrix.matrix import testinfra
 from cclmatrix.matrix.faults import Faults
-from cclmatrix.matrix.plan import Aws, Container, Runner, Slurm, Yaml
+from cclmatrix.matrix.plan import Aws, Container, Login, Runner, Slurm, Yaml
 from cclmatrix.matrix.project_model import RunnerSpec
 from cclmatrix.matrix.section import Section
 from cclmatrix.matrix.targets import Target
@@ -56,7 +57,11 @@ def read_runner(name: str, spec: RunnerSpec, faults: Faults) -> Runner:
 
 
 def container_on(
-    spec: RunnerSpec, target: Target, vendor: Vendor | None, faults: Faults
+    spec: RunnerSpec,
+    target: Target,
+    vendor: Vendor | None,
+    logins: Mapping[str, Login],
+    faults: Faults,
 ) -> Container | None:
     owner = target.spec if target.spec.container else spec
     if owner.container:
@@ -67,7 +72,11 @@ def container_on(
         return None
     devices = vendor.container_flags if vendor and spec.gpus else ()
     options = _words(spec, "container_options", faults)
-    container = Container(image=image, flags=(*devices, f"--shm-size={spec.shm_size}", *options))
+    container = Container(
+        image=image,
+        flags=(*devices, f"--shm-size={spec.shm_size}", *options),
+        login=logins.get(_registry_of(image)) if spec.executor == "plain" else None,
+    )
     hashes = dict.fromkeys(container.hashed_folders, "0")
     if not re.fullmatch(r"\w[\w./:@-]*", container.image_with(hashes), re.ASCII):
         faults.miss(owner.place("container"), f"'{image}' is not an image's name.")
@@ -101,6 +110,13 @@ def _image(template: str, target: Target, place: Place, faults: Faults) -> str:
             )
             faults.incomplete = True
     return str(with_placeholders_filled(template, target))
+
+
+def _registry_of(image: str) -> str:
+    """By Docker's rule: a first part that looks like no host is a name on Docker Hub."""
+    first, slash, _ = image.partition("/")
+    is_host = slash and re.fullmatch(r"localhost|[\w-]+([.:][\w-]+)+", first)
+    return first.lower() if is_host else "docker.io"
 
 
 def _value(name: str, target: Target) -> str | None:

@@ -57,6 +57,12 @@ _CLUES = (
         ),
         advice="A container gets 64 MiB of /dev/shm unless it has --shm-size or --ipc=host.",
     ),
+    Clue(
+        cause="the runner was refused the job's image",
+        signs=("Docker login for '", "pull access denied", "daemon: denied"),
+        advice="Check its name. A private image needs a login in the project's `registries` or, "
+        "on ghcr.io, a package that this repository may read.",
+    ),
     _NO_RUNNER,
     Clue(
         cause="the runner was lost",

@@ -26,7 +26,7 @@ class Entry:
     name: str
     body: Verbatim
     access: JobAccess
-    guarded: bool = False  # kept from pull requests that get no token
+    guarded: bool = False  # kept from pull requests that get no token and no secrets
     needs: list[str] = field(default_factory=list)
     condition: Expression = field(default_factory=Expression)
 
@@ -71,7 +71,7 @@ class Composer:
         body, access = self._body(job.id, f"{job.runner.executor}.yml.j2", job.place, values)
         # A called workflow may be called for a pull request.
         sees_forks = bool({"pull_request", "workflow_call"} & set(job.events))
-        guarded = access.obtains_token and sees_forks
+        guarded = bool(access.withheld_from_forks) and sees_forks
         self.problems += limits.job_problems(job)
         self._size += 0 if job.disabled else len(body)
         limits.check_size(self._workflow, self._size)  # early, rather than after thousands of jobs
@@ -109,13 +109,15 @@ class Composer:
         rows = [self._row(job) for job in workflow.jobs]
         if len(running) > len(self._jobs):
             rows.insert(0, f"{self._inspect} {_result_of(self._inspect)} true -")
-        guarded = any(self.entries[job.id].guarded for job in self._jobs)
+        guarded = [entry for entry in running if entry.guarded]
+        withheld = {what for entry in guarded for what in entry.access.withheld_from_forks}
         values = {
             "plan": self._plan,
             "workflow": workflow,
             "inspect_name": self._inspect,
             "wanted": self._wanted().evaluated,
             "tokenless": expressions.who_gets_no_token(workflow) if guarded else "",
+            "withheld": " or ".join(sorted(withheld)),
             "rows": {
                 f"CCL_ROW_{number:0{len(str(len(rows)))}}": Evaluated(row)
                 for number, row in enumerate(rows, 1)

@@ -23,6 +23,7 @@ def job_values(
 ) -> dict[str, object]:
     """`tree_hashes` holds, for each folder in an image's tag, the expression that gives it."""
     image = Evaluated(job.container.image_with(tree_hashes)) if job.container else None
+    login = job.container and job.container.login
     # On a CPU runner, the callee must not set up a GPU, whatever is being compiled.
     toolkit, vendor = (job.toolkit, job.vendor) if job.runner.gpus else (None, None)
     secrets = _names_in(job, "secrets")
@@ -33,7 +34,7 @@ def job_values(
     step_env = {
         "CCL_IMAGE": image,
         "CCL_VARS": variables,
-        **{f"SECRET_{name.upper()}": Evaluated(f"${{{{ secrets.{name} }}}}") for name in secrets},
+        **{f"SECRET_{name.upper()}": _secret(name) for name in secrets},
     }
     return {
         "job": job,
@@ -45,6 +46,7 @@ def job_values(
         "image": image,
         "image_may_move": image and _may_move(image),
         "image_is_implied": image == testinfra.default_image(toolkit, job.image_version),
+        "registry_password": login and _secret(login.secret),
         "container_options": job.container and _options(job.container.flags),
         "gpu_arch": vendor and vendor.toolkit,
         "inputs": _for_github(dict(job.inputs)),
@@ -72,6 +74,10 @@ def on_hosted_runner(job: Job) -> bool:
 def _names_in(job: Job, context: str) -> list[str]:
     values = (value for value in job.env.values() if isinstance(value, GitHubValue))
     return sorted({value.name for value in values if value.context == context})
+
+
+def _secret(name: str) -> Evaluated:
+    return Evaluated(f"${{{{ secrets.{name} }}}}")
 
 
 def _may_move(image: str) -> bool:

@@ -110,6 +110,8 @@ def _notes(job: Job, plan: Plan, entry: Entry) -> Iterator[str]:
         yield "after " + ", ".join(plan.jobs[need].stage for need in job.needs)
     if "id-token" in entry.access.permissions:
         yield "id-token, not for forks" if entry.guarded else "id-token"
+    elif entry.guarded:
+        yield "not for forks"
 
 
 def _job_json(job: Job, entry: Entry) -> dict[str, object]:

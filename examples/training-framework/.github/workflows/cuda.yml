@@ -174,6 +174,7 @@ jobs:
           FORKS: pass
           WANTED: ${{ !github.event.pull_request.draft && (github.event_name != 'schedule' || !github.event.repository.fork) && needs.inspect-cuda.outputs.changed != 'false' }}
           TOKENLESS: ""
+          WITHHELD: ""
           # job, result, whether it was due, whether it needs a token, why it may fail or is off
           CCL_ROW_1: inspect-cuda ${{ needs.inspect-cuda.result }} true -
           CCL_ROW_2: test-cuda-cuda13.0-nightly ${{ needs.test-cuda-cuda13_0-nightly.result }} ${{ !(contains(github.event.pull_request.labels.*.name, 'ciflow/rocm')) }} -
@@ -196,7 +197,7 @@ jobs:
             elif [[ $result == skipped && ($WANTED == false || $due == false) ]]; then
               report "$job" "not due on this run"
             elif [[ $result == skipped && $token == token && -n $TOKENLESS ]]; then
-              report "$job" "untested: it needs an OIDC token"
+              report "$job" "untested: it gets no $WITHHELD"
               untested=$((untested + 1))
             elif [[ -n $reason ]]; then
               report "$job" "$result, which is allowed"
@@ -211,7 +212,7 @@ jobs:
             level=warning extent=untested
             if ((passed)); then extent="partly untested"; fi
             if [[ $FORKS == fail && $TOKENLESS == "a fork" ]]; then level=error status=1; fi
-            note="$BACKEND went $extent: a pull request from $TOKENLESS gets no OIDC token."
+            note="$BACKEND went $extent: a pull request from $TOKENLESS gets no $WITHHELD."
             echo "::$level::$note To test it, push the commit to a branch of this repository."
             printf '\n**%s**\n' "$note" >>"$GITHUB_STEP_SUMMARY"
           fi

@@ -150,6 +150,7 @@ jobs:
     if: ${{ !github.event.pull_request.draft && needs.inspect-gloo.outputs.changed != 'false' }}
     permissions:
       contents: read # actions/checkout checks out the repository
+      packages: read # the image on ghcr.io may be private
     runs-on: own
     timeout-minutes: 70
     environment: staging
@@ -201,6 +202,7 @@ jobs:
           FORKS: pass
           WANTED: ${{ !github.event.pull_request.draft && needs.inspect-gloo.outputs.changed != 'false' }}
           TOKENLESS: ""
+          WITHHELD: ""
           # job, result, whether it was due, whether it needs a token, why it may fail or is off
           CCL_ROW_1: inspect-gloo ${{ needs.inspect-gloo.result }} true -
           CCL_ROW_2: test-gloo-py3.10-2.13.0-cpu ${{ needs.test-gloo-py3_10-2_13_0-cpu.result }} true -
@@ -224,7 +226,7 @@ jobs:
             elif [[ $result == skipped && ($WANTED == false || $due == false) ]]; then
               report "$job" "not due on this run"
             elif [[ $result == skipped && $token == token && -n $TOKENLESS ]]; then
-              report "$job" "untested: it needs an OIDC token"
+              report "$job" "untested: it gets no $WITHHELD"
               untested=$((untested + 1))
             elif [[ -n $reason ]]; then
               report "$job" "$result, which is allowed"
@@ -239,7 +241,7 @@ jobs:
             level=warning extent=untested
             if ((passed)); then extent="partly untested"; fi
             if [[ $FORKS == fail && $TOKENLESS == "a fork" ]]; then level=error status=1; fi
-            note="$BACKEND went $extent: a pull request from $TOKENLESS gets no OIDC token."
+            note="$BACKEND went $extent: a pull request from $TOKENLESS gets no $WITHHELD."
             echo "::$level::$note To test it, push the commit to a branch of this repository."
             printf '\n**%s**\n' "$note" >>"$GITHUB_STEP_SUMMARY"
           fi

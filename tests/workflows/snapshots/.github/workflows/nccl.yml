@@ -45,15 +45,17 @@ jobs:
   test-nccl-cuda13_0-stable-dgx:
     name: test-nccl-cuda13.0-stable-dgx
     if: >-
-      ${{ contains(github.event.pull_request.labels.*.name, 'gpu')
-      || startsWith(github.ref, 'refs/tags/v')
-      || startsWith(github.ref, 'refs/heads/release/') }}
+      ${{ (contains(github.event.pull_request.labels.*.name, 'gpu') || startsWith(github.ref, 'refs/tags/v') || startsWith(github.ref, 'refs/heads/release/'))
+      && (github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository) }}
     permissions:
       contents: read # actions/checkout checks out the repository
     runs-on: [self-hosted, dgx]
     timeout-minutes: 70
     container:
-      image: nvidia/cuda:13.0.0-devel-ubuntu24.04
+      image: nvcr.io/nvidia/cuda:13.0.0-devel-ubuntu24.04
+      credentials:
+        username: $oauthtoken
+        password: ${{ secrets.NGC_API_KEY }}
       options: --gpus=all --env=NVIDIA_DRIVER_CAPABILITIES=all --shm-size=8g
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -62,7 +64,7 @@ jobs:
       - name: nox -s test-nccl-cuda13.0-stable-dgx
         shell: bash
         env:
-          CCL_IMAGE: nvidia/cuda:13.0.0-devel-ubuntu24.04
+          CCL_IMAGE: nvcr.io/nvidia/cuda:13.0.0-devel-ubuntu24.04
         run: |
           exec bash .github/cclmatrix/bootstrap.sh nox -s test-nccl-cuda13.0-stable-dgx -- \
             --no-container --artifacts "$RUNNER_TEMP/needs" --results "$RUNNER_TEMP/results"
@@ -131,10 +133,11 @@ jobs:
           BACKEND: NCCL
           FORKS: pass
           WANTED: "true"
-          TOKENLESS: ""
+          TOKENLESS: ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository && 'a fork' || '' }}
+          WITHHELD: registry password
           # job, result, whether it was due, whether it needs a token, why it may fail or is off
           CCL_ROW_1: test-nccl-cuda13.0-stable-box ${{ needs.test-nccl-cuda13_0-stable-box.result }} ${{ contains(github.event.pull_request.labels.*.name, 'gpu') || startsWith(github.ref, 'refs/tags/v') || startsWith(github.ref, 'refs/heads/release/') }} -
-          CCL_ROW_2: test-nccl-cuda13.0-stable-dgx ${{ needs.test-nccl-cuda13_0-stable-dgx.result }} ${{ contains(github.event.pull_request.labels.*.name, 'gpu') || startsWith(github.ref, 'refs/tags/v') || startsWith(github.ref, 'refs/heads/release/') }} -
+          CCL_ROW_2: test-nccl-cuda13.0-stable-dgx ${{ needs.test-nccl-cuda13_0-stable-dgx.result }} ${{ contains(github.event.pull_request.labels.*.name, 'gpu') || startsWith(github.ref, 'refs/tags/v') || startsWith(github.ref, 'refs/heads/release/') }} token
           CCL_ROW_3: test-nccl-cuda12.6-stable ${{ needs.test-nccl-cuda12_6-stable.result }} true -
           CCL_ROW_4: test-nccl-cuda13.2-stable ${{ needs.test-nccl-cuda13_2-stable.result }} ${{ !!((vars.HAVE_H100)) }} - a new runner
         run: |
@@ -154,7 +157,7 @@ jobs:
             elif [[ $result == skipped && ($WANTED == false || $due == false) ]]; then
               report "$job" "not due on this run"
             elif [[ $result == skipped && $token == token && -n $TOKENLESS ]]; then
-              report "$job" "untested: it needs an OIDC token"
+              report "$job" "untested: it gets no $WITHHELD"
               untested=$((untested + 1))
             elif [[ -n $reason ]]; then
               report "$job" "$result, which is allowed"
@@ -169,7 +172,7 @@ jobs:
             level=warning extent=untested
             if ((passed)); then extent="partly untested"; fi
             if [[ $FORKS == fail && $TOKENLESS == "a fork" ]]; then level=error status=1; fi
-            note="$BACKEND went $extent: a pull request from $TOKENLESS gets no OIDC token."
+            note="$BACKEND went $extent: a pull request from $TOKENLESS gets no $WITHHELD."
             echo "::$level::$note To test it, push the commit to a branch of this repository."
             printf '\n**%s**\n' "$note" >>"$GITHUB_STEP_SUMMARY"
           fi

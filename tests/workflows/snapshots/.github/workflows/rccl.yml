@@ -152,6 +152,7 @@ jobs:
           FORKS: fail
           WANTED: "true"
           TOKENLESS: ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository && 'a fork' || github.event.pull_request.user.login == 'dependabot[bot]' && 'Dependabot' || '' }}
+          WITHHELD: OIDC token
           # job, result, whether it was due, whether it needs a token, why it may fail or is off
           CCL_ROW_1: build-rccl-rocm7.1-stable ${{ needs.build-rccl-rocm7_1-stable.result }} true token
           CCL_ROW_2: build-rccl-rocm7.2-stable ${{ needs.build-rccl-rocm7_2-stable.result }} true token
@@ -176,7 +177,7 @@ jobs:
             elif [[ $result == skipped && ($WANTED == false || $due == false) ]]; then
               report "$job" "not due on this run"
             elif [[ $result == skipped && $token == token && -n $TOKENLESS ]]; then
-              report "$job" "untested: it needs an OIDC token"
+              report "$job" "untested: it gets no $WITHHELD"
               untested=$((untested + 1))
             elif [[ -n $reason ]]; then
               report "$job" "$result, which is allowed"
@@ -191,7 +192,7 @@ jobs:
             level=warning extent=untested
             if ((passed)); then extent="partly untested"; fi
             if [[ $FORKS == fail && $TOKENLESS == "a fork" ]]; then level=error status=1; fi
-            note="$BACKEND went $extent: a pull request from $TOKENLESS gets no OIDC token."
+            note="$BACKEND went $extent: a pull request from $TOKENLESS gets no $WITHHELD."
             echo "::$level::$note To test it, push the commit to a branch of this repository."
             printf '\n**%s**\n' "$note" >>"$GITHUB_STEP_SUMMARY"
           fi
