@@ -95,6 +95,30 @@ def test_a_preinstalled_torch_is_reused_and_compared_and_the_suite_gets_its_seed
     assert json.loads(report.read_text())["seed"] == 4321
 
 
+def test_large_files_arrive_though_git_lfs_was_never_set_up_for_this_user(clone, monkeypatch):
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    job = "test-gloo-none"
+    matrix = """
+        backend: gloo
+        on: push
+        targets: {runner: cpu, torch: none}
+        checkout: {lfs: true}
+        stages:
+          test: {run: cat weights.bin}
+    """
+    clone.git("remote", "add", "origin", clone.root.as_uri())
+    clone.git("lfs", "install", "--local")
+    clone.git("lfs", "track", "*.bin")
+    clone.commit("Start", {"weights.bin": "the real weights\n"}, gloo=matrix)
+    assert "oid sha256:" in clone.git("show", "HEAD:weights.bin")
+    clone.cclmatrix("run", job, status=0)
+    for _ in ("a fresh checkout", "the same one"):
+        output = clone.cclmatrix("repro", lock_of(clone, job), "--yes", status=0)
+        assert "the real weights" in output
+        assert "was changed since" not in output
+
+
 @pytest.fixture
 def podman():
     """Runs podman. `name` is an image's, at a registry that is ours and serves none."""

@@ -1,4 +1,5 @@
 import base64
+import shutil
 
 import pytest
 from support.clones import Clone, files_below, git
@@ -99,3 +100,13 @@ def test_a_snapshot_has_todays_sources_and_no_leftovers(clone, tmp_path):
     assert files_below(copy / root) == {"edited": b"new", "added": b"new"}
     assert git(copy, "rev-parse", "HEAD").strip() == head
     assert git(copy, "status", "--short").strip() == clone.git("status", "--short")
+
+
+def test_large_files_without_git_lfs_are_refused_with_the_cause(upstream, tmp_path, monkeypatch):
+    commit = Commit(name=upstream.git("rev-parse", "HEAD"), repository=None, clone=upstream.root)
+    commit.check_out(tmp_path / "c")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    with pytest.raises(CannotRunHere, match="git-lfs is not installed"):
+        commit.complete(tmp_path / "c", Checkout(lfs=True))

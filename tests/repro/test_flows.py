@@ -83,6 +83,21 @@ def test_from_a_pull_request_to_the_same_failure_and_on_to_a_fix(ci, github, act
     assert len(github.storage.requests) == downloads
 
 
+def test_todays_tests_can_run_on_the_build_that_ci_made(run, mine):
+    mine.write({"source": "works, and unsaved"})
+    output = mine.cclmatrix("repro", run.url, "--here", "--reuse-wheels", input="y\n", status=1)
+    assert "Go on?" in output
+    assert "compiling" not in output
+    assert "Unchanged: it failed in run here, as in CI." in output
+
+
+def test_a_shell_opens_in_the_job_as_it_was(run, mine):
+    typed = 'echo "<$(cat source) $(cat "$CCL_ARTIFACTS/binary") $CCL_SEED $SKIPPED>"\n'
+    output = mine.cclmatrix("repro", run.url, "--yes", "--shell", input=typed, status=0)
+    assert "<broken broken 1234 flaky>" in output
+    assert "Not reproduced" not in output
+
+
 def test_a_build_that_has_expired_runs_again(run, mine):
     run.expire(run.artifacts[-1])
     output = mine.cclmatrix("repro", run.url, "--yes", status=1)

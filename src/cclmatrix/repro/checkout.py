@@ -73,7 +73,7 @@ class Commit:
             nested = ["--recursive"] * (options.submodules == "recursive")
             _transfer(folder, "submodule", "update", "--init", *nested)
         if options.lfs:
-            _transfer(folder, "lfs", "pull")
+            _pull_large_files(folder)
 
     def _fetch(self, folder: Path, *flags: str) -> None:
         refusals = []
@@ -113,6 +113,14 @@ class Commit:
     @property
     def _ordinary_repository(self) -> str | None:
         return self.repository if _ORDINARY_ADDRESS.match(self.repository or "") else None
+
+
+def _pull_large_files(folder: Path) -> None:
+    if not git.ask(folder, "lfs", "version"):
+        raise CannotRunHere("the job checks out LFS files, and git-lfs is not installed.")
+    # Without its filters in the configuration, `pull` leaves the pointers and exits 0.
+    git.git(folder, "lfs", "install", "--local", "--skip-repo")
+    _transfer(folder, "lfs", "pull")
 
 
 def _edited(folder: Path) -> bool:
