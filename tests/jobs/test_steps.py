@@ -1,3 +1,6 @@
+import signal
+from functools import partial
+
 import pytest
 from support.job_project import is_running
 
@@ -74,11 +77,17 @@ def test_background_processes_live_until_the_job_ends(shell, capsys):
     assert not any(map(is_running, pids))
 
 
-def test_at_the_timeout_a_step_may_say_where_it_stood(shell, capsys):
+@pytest.mark.parametrize(
+    "on_sigint", [signal.default_int_handler, signal.SIG_IGN], ids=["foreground", "background"]
+)
+def test_at_the_timeout_a_step_may_say_where_it_stood(shell, capsys, request, on_sigint):
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
+    signal.signal(signal.SIGINT, on_sigint)
     shell.supervisor.extend(2 - shell.supervisor.seconds_left)
     with pytest.raises(TimedOut):
         run(shell, "trap 'echo last words; exit 1' INT; while true; do sleep 0.05; done")
     assert printed(capsys) == ["last words"]
+    assert signal.getsignal(signal.SIGINT) == on_sigint
     with pytest.raises(TimedOut):
         run(shell, "touch started")
     assert not (shell.root / "started").exists()

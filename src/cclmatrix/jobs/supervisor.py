@@ -79,9 +79,10 @@ class Supervisor:
         reading, writing = os.pipe()
         self._pipes.register(reading, selectors.EVENT_READ, output)
         try:
-            process = self._start(
-                command, cwd, env, stdin=subprocess.DEVNULL, output=writing, own_session=True
-            )
+            with _children_heed_interrupts():
+                process = self._start(
+                    command, cwd, env, stdin=subprocess.DEVNULL, output=writing, own_session=True
+                )
         finally:
             os.close(writing)
         self._groups.append(process.pid)
@@ -219,6 +220,14 @@ def cancellable() -> Iterator[None]:
 def uninterrupted() -> Iterator[None]:
     """For the short work of saving results, which a second signal must not cut off."""
     with _handling([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], lambda *_: None):
+        yield
+
+
+@contextmanager
+def _children_heed_interrupts() -> Iterator[None]:
+    """Started with `&`, we ignore SIGINT. A child inherits that, but not a handler."""
+    ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+    with _handling([signal.SIGINT] * ignored, lambda *_: None):
         yield
 
 
