@@ -3,6 +3,8 @@
 import pytest
 from support.scripts import SHORT, line_of, run_script, verdict
 
+from cclmatrix.ranks.watch import flight
+
 # DDP's own C++ reducer. DistributedDataParallel itself would import the compiler on each rank.
 REDUCER = """
 weight = torch.nn.Parameter(torch.ones(8))
@@ -41,6 +43,19 @@ def test_without_a_flight_recorder_the_counters_still_tell(tmp_path):
     body = "del torch._C._distributed_c10d._dump_fr_trace_json"
     body += f"{REDUCER}if rank == 2: time.sleep(99)\nstep()"
     assert verdict(run_script(tmp_path, body, timeout=SHORT)) == ("hang", [2], False)
+
+
+@pytest.mark.parametrize(
+    ("release", "inherited", "added"),
+    [
+        ((2, 7), {}, {"TORCH_NCCL_TRACE_BUFFER_SIZE": "2000"}),
+        *(((2, minor), {}, {"TORCH_FR_BUFFER_SIZE": "2000"}) for minor in range(8, 13)),
+        ((2, 9), {"TORCH_NCCL_TRACE_BUFFER_SIZE": "0"}, {}),
+        ((2, 13), {}, {}),
+    ],
+)
+def test_the_recorder_is_started_where_torch_may_leave_it_off(release, inherited, added):
+    assert flight.switched_on(release, inherited) == added
 
 
 def test_a_silent_mismatch_between_native_calls(tmp_path):

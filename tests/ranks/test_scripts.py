@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 
 import pytest
 from support.ranks import shared_launcher
@@ -27,7 +28,7 @@ def test_main_variables_and_exit(tmp_path, spawn):
     arguments = (str(tmp_path / "file"), "--ranks", "two words")
     outcome = run_script(tmp_path, OBSERVE, ranks=2 - spawn, arguments=arguments, spawn=spawn)
     assert (outcome.diagnosis, outcome.backends_used) == (None, ("gloo",))
-    seen, rest = outcome.stdout(0).split("\n", 1)
+    seen, rest = re.sub(r"\[Gloo] .*\n", "", outcome.stdout(0)).split("\n", 1)  # some torches chat
     *about, env = json.loads(seen)
     script = str(tmp_path / "train.py")
     assert about == ["__main__", script, [script, *arguments], str(tmp_path)]

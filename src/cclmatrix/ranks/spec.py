@@ -65,6 +65,11 @@ class Environment:
     library_path: str | None = None  # of the shared object that is really loaded
     devices: tuple[str, ...] = ()
 
+    @property
+    def torch_release(self) -> tuple[int, int]:
+        major, minor = map(int, self.torch.split(".")[:2])
+        return major, minor
+
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Environment:
         return cls(**{**fields, "devices": tuple(fields["devices"])})

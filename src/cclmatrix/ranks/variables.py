@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from cclmatrix.ranks import processes
 from cclmatrix.ranks.cluster import Cluster
 from cclmatrix.ranks.spec import Entry, Script
+from cclmatrix.ranks.watch import flight
 
 
 def for_each_rank(
@@ -18,6 +19,7 @@ def for_each_rank(
     neighbours = [rank for node in cluster.nodes if node.host == own.host for rank in node.ranks]
     shared = {
         **_defaults(program, cluster),
+        **flight.switched_on(own.environment.torch_release, inherited),
         **inherited,
         "WORLD_SIZE": cluster.size,
         "ROLE_WORLD_SIZE": cluster.size,
@@ -39,11 +41,6 @@ def for_each_rank(
 
 def _defaults(program: Entry | Script, cluster: Cluster) -> dict[str, str]:
     defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
-    torch = cluster.own.environment.torch  # the Flight Recorder may be off in these releases
-    if torch.startswith(("2.6.", "2.7.")):
-        defaults["TORCH_NCCL_TRACE_BUFFER_SIZE"] = "2000"
-    elif torch.startswith("2.8."):
-        defaults["TORCH_FR_BUFFER_SIZE"] = "2000"
     if isinstance(program, Entry) and len(cluster.nodes) == 1 and processes.ON_LINUX:
         defaults["GLOO_SOCKET_IFNAME"] = "lo"  # the host's name need not resolve
     return defaults

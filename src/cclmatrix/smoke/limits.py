@@ -33,12 +33,11 @@ class Platform:
 
     @classmethod
     def of(cls, setup: Setup, lacks: Collection[str] = ()) -> Platform:
-        major, minor = map(int, setup.environment.torch.split(".")[:2])
         return cls(
             backend=setup.backend,
             device=setup.device,
             ranks=setup.ranks,
-            torch=(major, minor),
+            torch=setup.environment.torch_release,
             lacks=lacks,
         )
 

@@ -7,7 +7,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -48,6 +48,14 @@ class Record:
     position: int  # as the journal counts
     finished: bool
     on_device: bool
+
+
+def switched_on(torch_release: tuple[int, int], inherited: Mapping[str, str]) -> dict[str, str]:
+    """The variables that start the recorder where it may be off, unless the user has chosen."""
+    if torch_release >= (2, 13) or any(name in inherited for name in _SIZE_VARIABLES):
+        return {}
+    newer, older = _SIZE_VARIABLES
+    return {newer if torch_release >= (2, 8) else older: "2000"}
 
 
 def is_recorded(lane: BackendLane) -> bool:
