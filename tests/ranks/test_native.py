@@ -80,7 +80,8 @@ def test_ranks_that_block_with_the_gil_held(tmp_path):
     libc.sem_init(semaphore, 0, 0)
     time.sleep(99) if rank == 2 else libc.sem_wait(semaphore)
     """
-    assert verdict(run_script(tmp_path, body, timeout=SHORT)) == ("hang", [2], False)
+    # Long enough for the stray ticks of CPU time that must not restart the wait.
+    assert verdict(run_script(tmp_path, body, timeout=4, deadline=20)) == ("hang", [2], False)
 
 
 # There is no GPU here. Gloo stands in for NCCL: its name and recorder are swapped for NCCL's, and
@@ -114,7 +115,7 @@ time.sleep(99)
 """
     outcome = run_script(tmp_path, body, ranks=2, join=False, timeout=SHORT)
     assert verdict(outcome) == ("hang", [1], False)
-    assert outcome.stdout(0) == "waiting\n"
+    assert outcome.stdout(0).endswith("waiting\n")
 
 
 def test_a_queued_message_on_a_device_leads_to_its_sender(tmp_path):

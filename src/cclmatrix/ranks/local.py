@@ -26,7 +26,8 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _ESCAPED = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
 _STACK_SECONDS = 0.5
 _PULSE_SECONDS = 0.4
-_IDLE_CPU_SECONDS = 0.005  # between two pulses: not one tick of the clock
+# Between two pulses. Threads that wake to ask for the GIL are charged a tick or two of the clock.
+_IDLE_CPU_SECONDS = 0.025
 
 
 @dataclass(kw_only=True)
