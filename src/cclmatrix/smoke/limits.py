@@ -136,11 +136,11 @@ KNOWN_FAULTS = (
     Limit("Gloo treats a strided view as contiguous", _GLOO, layout="strided",
           operations=["all_reduce", "reduce", "reduce_scatter", "broadcast", "scatter"]),
     Limit("Gloo treats a strided view as contiguous", _GLOO, layout="strided",
-          operations=["gather"], before_torch=(2, 13)),
+          operations=["gather"], before_torch=(2, 9)),
     Limit("Gloo's SUM of bools leaves bytes above 1", _GLOO, dtypes=["bool"], reduce_ops=["sum"]),
-    Limit("this torch's Gloo sums in reduce_scatter_tensor, whatever the op",
-          _GLOO, operations=["reduce_scatter_single"],
-          reduce_ops=("avg", "product", "min", "max", *BITWISE_OPS), before_torch=(2, 13)),
+    Limit("this torch's Gloo sums in a reduce-scatter, whatever the op",
+          _GLOO, operations=["reduce_scatter", "reduce_scatter_single"],
+          reduce_ops=("avg", "product", "min", "max", *BITWISE_OPS), before_torch=(2, 9)),
 )
 # fmt: on
 
