@@ -115,7 +115,7 @@ time.sleep(99)
 """
     outcome = run_script(tmp_path, body, ranks=2, join=False, timeout=SHORT)
     assert verdict(outcome) == ("hang", [1], False)
-    assert outcome.stdout(0).endswith("waiting\n")
+    assert outcome.stdout(0) == "waiting\n"
 
 
 def test_a_queued_message_on_a_device_leads_to_its_sender(tmp_path):

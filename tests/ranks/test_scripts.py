@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import re
 
 import pytest
 from support.ranks import shared_launcher
@@ -28,7 +27,7 @@ def test_main_variables_and_exit(tmp_path, spawn):
     arguments = (str(tmp_path / "file"), "--ranks", "two words")
     outcome = run_script(tmp_path, OBSERVE, ranks=2 - spawn, arguments=arguments, spawn=spawn)
     assert (outcome.diagnosis, outcome.backends_used) == (None, ("gloo",))
-    seen, rest = re.sub(r"\[Gloo] .*\n", "", outcome.stdout(0)).split("\n", 1)  # some torches chat
+    seen, rest = outcome.stdout(0).split("\n", 1)
     *about, env = json.loads(seen)
     script = str(tmp_path / "train.py")
     assert about == ["__main__", script, [script, *arguments], str(tmp_path)]

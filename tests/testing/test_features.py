@@ -157,8 +157,7 @@ def test_outcome(run, name, outcome, words):
 
 def test_output_logs_warnings_and_properties_come_back(run):
     test = run.tests["test_output"]
-    printed = [line for line in test.stdout.splitlines() if "] out " in line]
-    assert printed == ["[rank 0] out 0", "[rank 1] out 1"]
+    assert "[rank 0] out 0\n[rank 1] out 1\n" in test.stdout
     assert "test session starts" not in test.stdout
     assert "logged" in test.stdout
     assert "[rank 1] from C" in test.stderr
