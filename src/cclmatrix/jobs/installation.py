@@ -17,14 +17,14 @@ from cclmatrix.jobs.environment import (
     activated_python,
     digest_of_inputs,
 )
-from cclmatrix.jobs.interpreter import Interpreter, describe, minor_release
+from cclmatrix.jobs.interpreter import Interpreter, describe
 from cclmatrix.jobs.lock import InstalledTorch
 from cclmatrix.jobs.options import Pins
 from cclmatrix.jobs.pip import WITH_BYTECODE, Pip, Unavailable
 from cclmatrix.jobs.secrets import without_logins
 from cclmatrix.jobs.shell import Shell
 from cclmatrix.jobs.wheels import install_wheels
-from cclmatrix.matrix.plan import DEFAULT_INDEX, Torch
+from cclmatrix.matrix.plan import DEFAULT_INDEX, Torch, minor_release
 from cclmatrix.report import console
 
 

@@ -85,11 +85,6 @@ def describe(executable: str | Path, env: Mapping[str, str]) -> Interpreter:
     return Interpreter(**_ask(executable, "interpreter", env))
 
 
-def minor_release(version: str) -> str:
-    """`3.14.2t` is `3.14t`: all that a wheel cares about."""
-    return ".".join(version.removesuffix("t").split(".")[:2]) + "t" * version.endswith("t")
-
-
 def _ask(
     executable: str | Path, question: str, env: Mapping[str, str], timeout: float = 120
 ) -> Any:

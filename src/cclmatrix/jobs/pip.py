@@ -12,8 +12,9 @@ from packaging.utils import canonicalize_name
 
 from cclmatrix.errors import CheckFailed
 from cclmatrix.jobs.downloads import network_fault
-from cclmatrix.jobs.interpreter import Interpreter, Package, minor_release
+from cclmatrix.jobs.interpreter import Interpreter, Package
 from cclmatrix.jobs.shell import Shell
+from cclmatrix.matrix.plan import minor_release
 from cclmatrix.process import capture
 from cclmatrix.report import console
 from cclmatrix.retry import RetryPolicy, Transient

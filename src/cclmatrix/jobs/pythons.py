@@ -14,11 +14,12 @@ from filelock import FileLock, Timeout
 
 from cclmatrix.errors import CannotRunHere, CclmatrixError, CheckFailed
 from cclmatrix.jobs.downloads import download
-from cclmatrix.jobs.interpreter import Interpreter, describe, minor_release
+from cclmatrix.jobs.interpreter import Interpreter, describe
 from cclmatrix.jobs.pip import Pip
 from cclmatrix.jobs.shell import Shell
 from cclmatrix.jobs.supervisor import TimedOut
 from cclmatrix.jobs.workspace import remove_folder
+from cclmatrix.matrix.plan import minor_release
 from cclmatrix.retry import RetryPolicy
 
 _PROGRAM_NAME = re.compile(r"python(3(\.\d+t?)?)?")

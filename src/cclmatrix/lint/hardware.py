@@ -11,7 +11,7 @@ from cclmatrix.backends import AMD, NVIDIA, Vendor
 from cclmatrix.errors import Place
 from cclmatrix.lint.subject import Subject
 from cclmatrix.permissions.evaluate import Context, value_of
-from cclmatrix.permissions.model import Job, child, entries, scalars
+from cclmatrix.permissions.model import Job, child, entries, image_of, scalars
 from cclmatrix.permissions.values import spelling
 from cclmatrix.yamlfile import Node
 
@@ -72,7 +72,7 @@ def spelled(node: Node | None, context: Context) -> str:
 
 def _job_container(job: Job, context: Context, words: str) -> GpuContainer | None:
     node = job.node.values["container"]
-    image = spelled(child(node, "image") or node, context)
+    image = spelled(image_of(node), context)
     flags = " ".join(spelled(child(node, key), context) for key in ("options", "volumes"))
     if "${{" in flags or image in ("", "Object") or (image.startswith("${{") and not entries(node)):
         return None

@@ -227,3 +227,8 @@ class Plan:
 def github_key(job_id: str) -> str:
     """The job's key in a workflow file, where GitHub allows no dot."""
     return re.sub(r"^(?=\d)|[^\w-]", "_", job_id)
+
+
+def minor_release(version: str) -> str:
+    """Python `3.14.2t` is `3.14t`: all that a wheel cares about."""
+    return ".".join(version.removesuffix("t").split(".")[:2]) + "t" * version.endswith("t")

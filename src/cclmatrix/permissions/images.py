@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from cclmatrix.permissions.model import child, text
+from cclmatrix.permissions.model import child, image_of, text
 from cclmatrix.yamlfile import Mapping, Node
 
 GITHUB_REGISTRY = "ghcr.io"
@@ -14,7 +14,8 @@ _STORED_SECRET = re.compile(r"\$\{\{.*\bsecrets\.(?!GITHUB_TOKEN\b)", re.IGNOREC
 def pulls_with_own_token(job: Mapping) -> bool:
     """The runner signs in to GitHub's registry with the job's token, unless it is given another."""
     return any(
-        _image(container).lower().startswith(f"{GITHUB_REGISTRY}/") and not _has_secret(container)
+        text(image_of(container)).lower().startswith(f"{GITHUB_REGISTRY}/")
+        and not _has_secret(container)
         for container in _containers(job)
     )
 
@@ -28,10 +29,6 @@ def _containers(job: Mapping) -> list[Node | None]:
     services = child(job, "services")
     others = services.values.values() if isinstance(services, Mapping) else ()
     return [child(job, "container"), *others]
-
-
-def _image(container: Node | None) -> str:
-    return text(container, "image") or text(container)
 
 
 def _has_secret(container: Node | None) -> bool:

@@ -112,6 +112,11 @@ def text(node: Node | None, *keys: str) -> str:
     return node.text if isinstance(node, Scalar) and not node.is_null else ""
 
 
+def image_of(container: Node | None) -> Node | None:
+    """A container is a mapping with an `image`, or the image alone."""
+    return child(container, "image") or container
+
+
 def is_blank(source: str) -> bool:
     """Whether a file holds nothing but comments."""
     return all(line.lstrip()[:1] in ("", "#") for line in source.splitlines())

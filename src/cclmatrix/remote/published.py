@@ -9,9 +9,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cclmatrix.errors import CclmatrixError, Problem
-from cclmatrix.matrix.plan import Job, Plan
+from cclmatrix.matrix.plan import Job, Plan, minor_release
 from cclmatrix.remote.index import NotListed, Wheel, index_title, list_wheels, of_build
-from cclmatrix.remote.wheels import known_toolkit_versions, python_series
+from cclmatrix.remote.wheels import known_toolkit_versions
 
 # An index's torch wheels, or the reason that it gave none.
 _Listing = Callable[[str], list[Wheel] | CclmatrixError]
@@ -37,7 +37,7 @@ def missing_online(plan: Plan) -> list[Problem]:
 
 
 def _cause(job: Job, listing: _Listing) -> str | None:
-    python = job.python and python_series(job.python)
+    python = job.python and minor_release(job.python)
     answering = (index for index in job.torch.indexes if isinstance(listing(index), list))
     index = next(answering, job.torch.indexes[0])
     wheels = listing(index)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from cclmatrix.backends import Vendor
 from cclmatrix.errors import Problem
-from cclmatrix.matrix.plan import Job, Plan
+from cclmatrix.matrix.plan import Job, Plan, minor_release
 
 _PYTORCH_INDEX = "https://download.pytorch.org/whl/"
 
@@ -64,17 +64,12 @@ def known_toolkit_versions(vendor: Vendor) -> set[str]:
     }
 
 
-def python_series(python: str) -> str:
-    """What a wheel is built for: 3.12 for 3.12.4, and 3.14t for 3.14.1t."""
-    return ".".join(python.removesuffix("t").split(".")[:2]) + "t" * python.endswith("t")
-
-
 def _causes(job: Job) -> Iterator[str]:
     version = (job.torch.exact_version or "").partition("+")[0]
     release = _RELEASES.get(version) or _RELEASES.get(f"{version}.0")
     if not release or not job.torch.indexes or not job.torch.indexes[0].startswith(_PYTORCH_INDEX):
         return
-    if job.python and (python := python_series(job.python)) not in release.pythons:
+    if job.python and (python := minor_release(job.python)) not in release.pythons:
         others = (name for name, other in _RELEASES.items() if python in other.pythons)
         yield _explain(version, f"Python {python}", release.pythons, others)
     if job.toolkit:

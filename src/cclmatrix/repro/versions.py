@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from cclmatrix.matrix.plan import Job
+from cclmatrix.matrix.plan import Job, minor_release
 from cclmatrix.remote.index import first_listing, of_build
-from cclmatrix.remote.wheels import python_series
 from cclmatrix.retry import RetryPolicy
 
 
@@ -27,7 +26,7 @@ class Offer:
 
 def offer_for(job: Job, retry: RetryPolicy, python: str | None = None) -> Offer:
     index, wheels = first_listing(job.torch.indexes, retry)
-    series = python_series(job.python or python or _python_at_hand())
+    series = minor_release(job.python or python or _python_at_hand())
     usable = (wheel.version for wheel in of_build(wheels, job.wheel_tag) if wheel.serves(series))
     return Offer(index=index, versions=tuple({public(each): each for each in usable}.values()))
 

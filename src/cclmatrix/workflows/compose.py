@@ -109,14 +109,13 @@ class Composer:
         rows = [self._row(job) for job in workflow.jobs]
         if len(running) > len(self._jobs):
             rows.insert(0, f"{self._inspect} {_result_of(self._inspect)} true -")
-        guarded = [entry for entry in running if entry.guarded]
-        withheld = {what for entry in guarded for what in entry.access.withheld_from_forks}
+        withheld = {what for e in running if e.guarded for what in e.access.withheld_from_forks}
         values = {
             "plan": self._plan,
             "workflow": workflow,
             "inspect_name": self._inspect,
             "wanted": self._wanted().evaluated,
-            "tokenless": expressions.who_gets_no_token(workflow) if guarded else "",
+            "tokenless": expressions.who_gets_no_token(workflow) if withheld else "",
             "withheld": " or ".join(sorted(withheld)),
             "rows": {
                 f"CCL_ROW_{number:0{len(str(len(rows)))}}": Evaluated(row)

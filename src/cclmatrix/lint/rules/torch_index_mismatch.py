@@ -12,7 +12,7 @@ from cclmatrix.lint.finding import Finding, Rule
 from cclmatrix.lint.hardware import spelled
 from cclmatrix.lint.subject import Subject
 from cclmatrix.permissions.evaluate import Context, holds
-from cclmatrix.permissions.model import Job, child, entries, scalars, text
+from cclmatrix.permissions.model import Job, child, entries, image_of, scalars, text
 from cclmatrix.permissions.values import as_text
 from cclmatrix.yamlfile import Node, Scalar
 
@@ -79,7 +79,7 @@ def _toolkit(job: Job, context: Context) -> _Toolkit | None:
     row = context["matrix"] if isinstance(context["matrix"], dict) else {}
     values = {re.sub(r"[-_]", "", name): as_text(value) for name, value in row.items()}
     container = child(job.node, "container")
-    image = given.get("docker-image") or spelled(child(container, "image") or container, context)
+    image = given.get("docker-image") or spelled(image_of(container), context)
     for step in job.steps:
         if "cuda-toolkit" in step.uses.lower():
             values.setdefault("cuda", spelled(child(step.node, "with", "cuda"), context))
