@@ -10,8 +10,8 @@ from support.job_project import PROJECT, JobProject
 from support.loopback import DROP, Answer
 from support.wheel_index import WheelIndex, make_wheel
 
-from cclmatrix.jobs.options import Pins, RunOptions
 from cclmatrix.jobs.runner import run_job
+from cclmatrix.jobs.state.options import Pins, RunOptions
 from cclmatrix.matrix.load import load_plan
 
 pytestmark = pytest.mark.e2e

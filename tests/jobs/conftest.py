@@ -6,12 +6,12 @@ import pytest
 from support.job_project import JobProject
 from support.wheel_index import WheelIndex
 
-from cclmatrix.jobs.environment import Environment
-from cclmatrix.jobs.interpreter import describe
-from cclmatrix.jobs.pip import Pip
-from cclmatrix.jobs.secrets import Secrets
-from cclmatrix.jobs.shell import Shell
-from cclmatrix.jobs.supervisor import Supervisor
+from cclmatrix.jobs.install.environment import Environment
+from cclmatrix.jobs.install.interpreter import describe
+from cclmatrix.jobs.install.pip import Pip
+from cclmatrix.jobs.process.shell import Shell
+from cclmatrix.jobs.process.supervisor import Supervisor
+from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.retry import RetryPolicy
 
 

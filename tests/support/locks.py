@@ -2,7 +2,7 @@
 
 import json
 
-from cclmatrix.jobs.lock import Lock
+from cclmatrix.jobs.state.lock import Lock
 
 JOB = "test-gloo-none"
 

@@ -6,7 +6,7 @@ import click
 from packaging.version import Version
 
 from cclmatrix.errors import BadInput
-from cclmatrix.jobs.options import MAX_SEED, RunOptions
+from cclmatrix.jobs.state.options import MAX_SEED, RunOptions
 
 
 @click.command("bisect")

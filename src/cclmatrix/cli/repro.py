@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cclmatrix.errors import BadInput
-from cclmatrix.jobs.options import RunOptions
+from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.report import console
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def command(
       cclmatrix repro .cclmatrix/test-gloo-2.13.0/lock.json --shell
     """
     from cclmatrix import git
-    from cclmatrix.jobs.workspace import make_state_folder, state_folder
+    from cclmatrix.jobs.state.workspace import make_state_folder, state_folder
     from cclmatrix.matrix.root import find_root
     from cclmatrix.repro.original import Downloads, from_path
     from cclmatrix.repro.reproduce import Reproduction

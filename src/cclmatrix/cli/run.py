@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from cclmatrix.errors import BadInput, did_you_mean
-from cclmatrix.jobs.options import MAX_SEED, RunOptions
+from cclmatrix.jobs.state.options import MAX_SEED, RunOptions
 from cclmatrix.report import console
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)

@@ -13,17 +13,17 @@ from pathlib import Path
 
 from cclmatrix import git
 from cclmatrix.errors import CheckFailed
-from cclmatrix.jobs.assignment import Assignment
-from cclmatrix.jobs.downloads import download
+from cclmatrix.jobs.host.machine import Machine
 from cclmatrix.jobs.inside import Order
+from cclmatrix.jobs.install.downloads import download
 from cclmatrix.jobs.journal import Journal
-from cclmatrix.jobs.lock import Image, read_lock
-from cclmatrix.jobs.machine import Machine
 from cclmatrix.jobs.own_wheel import write_own_wheel
-from cclmatrix.jobs.secrets import Secrets
-from cclmatrix.jobs.shell import Shell
-from cclmatrix.jobs.supervisor import Supervisor, uninterrupted
-from cclmatrix.jobs.variables import library_settings
+from cclmatrix.jobs.process.shell import Shell
+from cclmatrix.jobs.process.supervisor import Supervisor, uninterrupted
+from cclmatrix.jobs.state.assignment import Assignment
+from cclmatrix.jobs.state.lock import Image, read_lock
+from cclmatrix.jobs.state.secrets import Secrets
+from cclmatrix.jobs.state.variables import library_settings
 from cclmatrix.matrix.plan import Container, GitHubValue, Job
 from cclmatrix.process import capture
 from cclmatrix.report import console

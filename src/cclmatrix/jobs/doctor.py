@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from cclmatrix.jobs.fitness import what_is_lacking
-from cclmatrix.jobs.interpreter import Interpreter
-from cclmatrix.jobs.machine import Machine
-from cclmatrix.jobs.pythons import all_pythons
-from cclmatrix.jobs.workspace import state_folder
+from cclmatrix.jobs.host.machine import Machine
+from cclmatrix.jobs.install.interpreter import Interpreter
+from cclmatrix.jobs.install.pythons import all_pythons
+from cclmatrix.jobs.state.workspace import state_folder
 from cclmatrix.matrix.plan import Job, Plan
 from cclmatrix.report import console
 

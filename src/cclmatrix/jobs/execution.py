@@ -10,18 +10,19 @@ from pathlib import Path
 
 from cclmatrix import git
 from cclmatrix.errors import CannotRunHere, CclmatrixError, CheckFailed
-from cclmatrix.jobs import artifacts, slurm
-from cclmatrix.jobs.assignment import Assignment
-from cclmatrix.jobs.environment import toolkit_command
-from cclmatrix.jobs.installation import Installation
+from cclmatrix.jobs.host import slurm
+from cclmatrix.jobs.host.machine import Machine
+from cclmatrix.jobs.install.environment import toolkit_command
+from cclmatrix.jobs.install.installation import Installation
 from cclmatrix.jobs.journal import Journal
-from cclmatrix.jobs.lock import InstalledTorch, Phase
-from cclmatrix.jobs.machine import Machine
-from cclmatrix.jobs.results import mask_reports
-from cclmatrix.jobs.secrets import Secrets
-from cclmatrix.jobs.shell import Shell, numbered
-from cclmatrix.jobs.supervisor import Supervisor, TimedOut, uninterrupted
-from cclmatrix.jobs.variables import inherited_environment
+from cclmatrix.jobs.process.shell import Shell, numbered
+from cclmatrix.jobs.process.supervisor import Supervisor, TimedOut, uninterrupted
+from cclmatrix.jobs.state import artifacts
+from cclmatrix.jobs.state.assignment import Assignment
+from cclmatrix.jobs.state.lock import InstalledTorch, Phase
+from cclmatrix.jobs.state.results import mask_reports
+from cclmatrix.jobs.state.secrets import Secrets
+from cclmatrix.jobs.state.variables import inherited_environment
 from cclmatrix.matrix.plan import SmokeRun
 from cclmatrix.report import console
 

@@ -6,9 +6,9 @@ import os
 import shutil
 from collections.abc import Iterator
 
-from cclmatrix.jobs.machine import Machine
-from cclmatrix.jobs.pythons import NoSuchPython, python_with_torch
-from cclmatrix.jobs.slurm import goes_through_slurm
+from cclmatrix.jobs.host.machine import Machine
+from cclmatrix.jobs.host.slurm import goes_through_slurm
+from cclmatrix.jobs.install.pythons import NoSuchPython, python_with_torch
 from cclmatrix.matrix.plan import Job
 from cclmatrix.ranks.choice import shared_memory_needed
 from cclmatrix.report import console

@@ -12,13 +12,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from cclmatrix.jobs.assignment import assign
 from cclmatrix.jobs.execution import execute
+from cclmatrix.jobs.host.machine import Machine
 from cclmatrix.jobs.journal import Journal
-from cclmatrix.jobs.lock import Image, Source
-from cclmatrix.jobs.machine import Machine
-from cclmatrix.jobs.options import RunOptions
-from cclmatrix.jobs.supervisor import cancellable
+from cclmatrix.jobs.process.supervisor import cancellable
+from cclmatrix.jobs.state.assignment import assign
+from cclmatrix.jobs.state.lock import Image, Source
+from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.matrix.load import load_plan
 from cclmatrix.records import Document, read_document
 

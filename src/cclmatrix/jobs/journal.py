@@ -11,13 +11,13 @@ from pydantic import TypeAdapter
 
 from cclmatrix import __version__
 from cclmatrix.errors import CannotRunHere, CclmatrixError
-from cclmatrix.jobs.assignment import Assignment
-from cclmatrix.jobs.interpreter import Package
-from cclmatrix.jobs.lock import Hardware, Lock, Phase, Status
-from cclmatrix.jobs.secrets import Secrets, without_logins
-from cclmatrix.jobs.shell import duration
-from cclmatrix.jobs.supervisor import TimedOut
-from cclmatrix.jobs.variables import library_settings
+from cclmatrix.jobs.install.interpreter import Package
+from cclmatrix.jobs.process.shell import duration
+from cclmatrix.jobs.process.supervisor import TimedOut
+from cclmatrix.jobs.state.assignment import Assignment
+from cclmatrix.jobs.state.lock import Hardware, Lock, Phase, Status
+from cclmatrix.jobs.state.secrets import Secrets, without_logins
+from cclmatrix.jobs.state.variables import library_settings
 from cclmatrix.records import Name, Release, as_line, as_unicode
 
 _PACKAGE: TypeAdapter[tuple[str, str]] = TypeAdapter(tuple[Name, Release])

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cclmatrix.errors import CannotRunHere, CheckFailed
-from cclmatrix.jobs.assignment import Assignment
-from cclmatrix.jobs.lock import LOCK_NAME, Lock, Phase, Status
-from cclmatrix.jobs.shell import duration
+from cclmatrix.jobs.process.shell import duration
+from cclmatrix.jobs.state.assignment import Assignment
+from cclmatrix.jobs.state.lock import LOCK_NAME, Lock, Phase, Status
 from cclmatrix.matrix.plan import Job
 from cclmatrix.report import console
 from cclmatrix.report.escape import markdown_code_block, markdown_table, markdown_text

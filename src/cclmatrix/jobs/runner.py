@@ -8,22 +8,22 @@ from dataclasses import replace
 from functools import cached_property
 
 from cclmatrix.errors import CannotRunHere
-from cclmatrix.jobs.assignment import Assignment, assign
 from cclmatrix.jobs.container import execute_in_container
 from cclmatrix.jobs.execution import execute
 from cclmatrix.jobs.fitness import what_is_lacking
+from cclmatrix.jobs.host.machine import Machine
 from cclmatrix.jobs.journal import Journal
-from cclmatrix.jobs.lock import Source
-from cclmatrix.jobs.machine import Machine
-from cclmatrix.jobs.options import RunOptions
 from cclmatrix.jobs.outcome import Outcome, commands_to_reproduce
-from cclmatrix.jobs.results import stage_junit, stage_results, why_not_writable
-from cclmatrix.jobs.secrets import Secrets
-from cclmatrix.jobs.source import describe_source
-from cclmatrix.jobs.stamp import is_up_to_date, stamping
-from cclmatrix.jobs.supervisor import cancellable, uninterrupted
-from cclmatrix.jobs.transcript import transcript
-from cclmatrix.jobs.workspace import remove_folder
+from cclmatrix.jobs.process.supervisor import cancellable, uninterrupted
+from cclmatrix.jobs.process.transcript import transcript
+from cclmatrix.jobs.state.assignment import Assignment, assign
+from cclmatrix.jobs.state.lock import Source
+from cclmatrix.jobs.state.options import RunOptions
+from cclmatrix.jobs.state.results import stage_junit, stage_results, why_not_writable
+from cclmatrix.jobs.state.secrets import Secrets
+from cclmatrix.jobs.state.source import describe_source
+from cclmatrix.jobs.state.stamp import is_up_to_date, stamping
+from cclmatrix.jobs.state.workspace import remove_folder
 from cclmatrix.matrix.plan import Plan
 from cclmatrix.report import console
 

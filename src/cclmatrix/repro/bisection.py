@@ -12,11 +12,11 @@ from pathlib import Path
 from packaging.version import Version
 
 from cclmatrix.errors import BadInput, CannotRunHere, CheckFailed
-from cclmatrix.jobs.options import MAX_SEED, Pins, RunOptions
 from cclmatrix.jobs.outcome import Outcome
 from cclmatrix.jobs.runner import Runner, run_job
-from cclmatrix.jobs.secrets import without_logins
-from cclmatrix.jobs.workspace import make_state_folder, remove_folder, state_folder
+from cclmatrix.jobs.state.options import MAX_SEED, Pins, RunOptions
+from cclmatrix.jobs.state.secrets import without_logins
+from cclmatrix.jobs.state.workspace import make_state_folder, remove_folder, state_folder
 from cclmatrix.matrix.plan import Job, Plan
 from cclmatrix.remote.index import index_title
 from cclmatrix.report import console

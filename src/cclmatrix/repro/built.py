@@ -8,8 +8,8 @@ from datetime import datetime
 from pathlib import Path, PurePosixPath
 
 from cclmatrix.errors import BadInput, CclmatrixError, CheckFailed
-from cclmatrix.jobs.artifacts import MANIFEST_NAME, Manifest
-from cclmatrix.jobs.lock import Lock
+from cclmatrix.jobs.state.artifacts import MANIFEST_NAME, Manifest
+from cclmatrix.jobs.state.lock import Lock
 from cclmatrix.matrix.plan import Job
 from cclmatrix.records import read_document
 from cclmatrix.remote.github import GitHub

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from cclmatrix.jobs.lock import Hardware, Lock
+from cclmatrix.jobs.state.lock import Hardware, Lock
 from cclmatrix.records import as_line
 from cclmatrix.report import console
 

@@ -10,8 +10,8 @@ from datetime import timedelta
 from pathlib import Path
 
 from cclmatrix.errors import BadInput, CclmatrixError, CheckFailed
-from cclmatrix.jobs.lock import LOCK_NAME, Image, Lock, read_lock
-from cclmatrix.jobs.source import sha256_of
+from cclmatrix.jobs.state.lock import LOCK_NAME, Image, Lock, read_lock
+from cclmatrix.jobs.state.source import sha256_of
 from cclmatrix.remote.archive import fetch_artifact, unpack
 from cclmatrix.remote.github import Gone, NotFound
 from cclmatrix.remote.runs import Artifact, RunJob, Runs

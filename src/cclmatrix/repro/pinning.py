@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from cclmatrix.jobs.lock import Lock
-from cclmatrix.jobs.options import Pins
-from cclmatrix.jobs.secrets import MASK
-from cclmatrix.jobs.variables import library_settings
+from cclmatrix.jobs.state.lock import Lock
+from cclmatrix.jobs.state.options import Pins
+from cclmatrix.jobs.state.secrets import MASK
+from cclmatrix.jobs.state.variables import library_settings
 from cclmatrix.matrix.plan import GitHubValue, Job
 
 # These describe CI's machine, or make a library load or overwrite a file.

@@ -13,11 +13,11 @@ from packaging.version import Version
 
 from cclmatrix import git
 from cclmatrix.errors import BadInput, CannotRunHere, CclmatrixError
-from cclmatrix.jobs.lock import Lock
-from cclmatrix.jobs.machine import Machine
-from cclmatrix.jobs.options import RunOptions
+from cclmatrix.jobs.host.machine import Machine
 from cclmatrix.jobs.outcome import Outcome
 from cclmatrix.jobs.runner import Runner, run_job
+from cclmatrix.jobs.state.lock import Lock
+from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.matrix.load import load_plan
 from cclmatrix.matrix.plan import Plan
 from cclmatrix.matrix.root import find_root

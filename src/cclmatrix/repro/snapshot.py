@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cclmatrix import git
-from cclmatrix.jobs.source import tracked_files, untracked_files
+from cclmatrix.jobs.state.source import tracked_files, untracked_files
 from cclmatrix.matrix.plan import Checkout
 from cclmatrix.repro.checkout import Commit
 

@@ -1,0 +1,169 @@
+"""What this machine has. Asked of the drivers, since there is no torch yet."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from cclmatrix.backends import AMD, INTEL, NVIDIA, VENDORS, Vendor
+from cclmatrix.errors import CclmatrixError
+from cclmatrix.jobs.state.lock import Gpu, Hardware
+from cclmatrix.process import capture
+from cclmatrix.records import as_line
+
+ENGINE_VARIABLE = "CCLMATRIX_ENGINE"
+_INTEL_PCI_VENDOR = "0x8086"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuSurvey:
+    vendor: Vendor
+    usable: tuple[Gpu, ...] = ()
+    remark: str | None = None  # why there are not more
+
+    def __str__(self) -> str:
+        models = ", ".join(dict.fromkeys(gpu.model for gpu in self.usable))
+        details = "; ".join(filter(None, [models, self.remark]))
+        return f"{len(self.usable) or 'none'}" + (f" ({details})" if details else "")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Engine:
+    program: str | None = None  # None when no engine answers
+    remark: str  # its version, or what was tried
+
+
+class Machine:
+    """Each question is asked once, and only when a job raises it."""
+
+    def __init__(self, filesystem: Path = Path("/")) -> None:
+        self._filesystem = filesystem
+
+    @cached_property
+    def gpus(self) -> dict[Vendor, GpuSurvey]:
+        found = {NVIDIA: _nvidia_gpus(), AMD: self._amd_gpus(), INTEL: self._intel_gpus()}
+        return {vendor: _visible(found[vendor]) for vendor in VENDORS}
+
+    @cached_property
+    def shared_memory(self) -> int | None:
+        try:
+            return shutil.disk_usage(self._filesystem / "dev/shm").free
+        except OSError:
+            return None
+
+    @cached_property
+    def engine(self) -> Engine:
+        chosen = os.environ.get(ENGINE_VARIABLE)
+        tried = []
+        for program in [chosen] if chosen else ["docker", "podman"]:
+            if not shutil.which(program):
+                tried.append(f"{program} is not on PATH")
+                continue
+            # Docker's client works with no engine behind it, so ask for what only an engine knows.
+            field = "Version.Version" if "podman" in program else "ServerVersion"
+            with suppress(CclmatrixError):
+                answer = capture([program, "info", "--format", "{{." + field + "}}"], timeout=15)
+                if answer.returncode == 0 and answer.stdout.strip():
+                    return Engine(program=program, remark=f"{program} {answer.stdout.strip()}")
+            tried.append(f"`{program} info` fails")
+        return Engine(remark="; ".join(tried))
+
+    @property
+    def has_slurm(self) -> bool:
+        return all(map(shutil.which, ("salloc", "srun", "scancel")))
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        try:
+            system = platform.freedesktop_os_release()["PRETTY_NAME"]
+        except OSError:
+            system = platform.system()
+        return Hardware(
+            system=as_line(f"{system}, kernel {platform.release()}"),
+            architecture=platform.machine(),
+            cpus=os.cpu_count() or 1,
+            shared_memory=self.shared_memory,
+            gpus=tuple(gpu for survey in self.gpus.values() for gpu in survey.usable),
+        )
+
+    def _amd_gpus(self) -> GpuSurvey:
+        door = self._filesystem / "dev/kfd"
+        if not door.exists():
+            return GpuSurvey(vendor=AMD, remark="no /dev/kfd")
+        if not _may_use(door):
+            remark = "this user may not open /dev/kfd: join the render and video groups"
+            return GpuSurvey(vendor=AMD, remark=remark)
+        driver = _read(self._filesystem / "sys/module/amdgpu/version") or None
+        gpus = (Gpu(vendor=AMD.name, model=model, driver=driver) for model in self._amd_models())
+        return GpuSurvey(vendor=AMD, usable=tuple(gpus))
+
+    def _amd_models(self) -> Iterator[str]:
+        # The topology lists CPUs too and, in a container, GPUs that were not passed in.
+        nodes = self._filesystem.glob("sys/class/kfd/kfd/topology/nodes/*/properties")
+        for path in sorted(nodes):
+            words = _read(path).split()
+            node = dict(zip(words[::2], words[1::2], strict=False))
+            render = f"renderD{node.get('drm_render_minor')}"
+            if int(node.get("simd_count", 0)) and _may_use(self._filesystem / "dev/dri" / render):
+                target = int(node.get("gfx_target_version", 0))
+                name = _read(self._filesystem / "sys/class/drm" / render / "device/product_name")
+                yield f"{name} gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}".strip()
+
+    def _intel_gpus(self) -> GpuSurvey:
+        gpus = (
+            Gpu(vendor=INTEL.name, model=f"device {_read(card / 'device/device')}")
+            for card in sorted(self._filesystem.glob("sys/class/drm/renderD*"))
+            if _read(card / "device/vendor") == _INTEL_PCI_VENDOR
+            and _may_use(self._filesystem / "dev/dri" / card.name)
+        )
+        return GpuSurvey(vendor=INTEL, usable=tuple(gpus))
+
+
+def _nvidia_gpus() -> GpuSurvey:
+    if not shutil.which("nvidia-smi"):
+        return GpuSurvey(vendor=NVIDIA, remark="no nvidia-smi")
+    try:
+        answer = capture(["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"])
+    except CclmatrixError as error:
+        return GpuSurvey(vendor=NVIDIA, remark=str(error))
+    if answer.returncode:
+        first_line = (answer.stdout + answer.stderr).strip().partition("\n")[0]
+        return GpuSurvey(vendor=NVIDIA, remark=f"nvidia-smi fails: {first_line}")
+    rows = (as_line(row).rpartition(", ") for row in answer.stdout.splitlines() if ", " in row)
+    gpus = (Gpu(vendor=NVIDIA.name, model=model, driver=driver) for model, _, driver in rows)
+    return GpuSurvey(vendor=NVIDIA, usable=tuple(gpus))
+
+
+def _visible(survey: GpuSurvey) -> GpuSurvey:
+    """Narrowed by CUDA_VISIBLE_DEVICES or its like."""
+    name = next((name for name in survey.vendor.visibility_variables if name in os.environ), None)
+    if name is None or not survey.usable:
+        return survey
+    usable: list[Gpu] = []
+    for entry in map(str.strip, os.environ[name].split(",")):
+        if entry.isdecimal() and int(entry) < len(survey.usable):
+            usable.append(survey.usable[int(entry)])
+        elif entry.startswith(("GPU-", "MIG-")) or "." in entry:  # by UUID, or one tile of a card
+            usable.append(survey.usable[0])
+        else:
+            break  # as the runtimes do
+    hidden = len(usable) < len(survey.usable)
+    remark = f"{name}={os.environ[name]} hides the rest of {len(survey.usable)}"
+    return GpuSurvey(vendor=survey.vendor, usable=tuple(usable), remark=remark if hidden else None)
+
+
+def _may_use(device: Path) -> bool:
+    return os.access(device, os.R_OK | os.W_OK)
+
+
+def _read(path: Path) -> str:
+    try:
+        return as_line(path.read_text(errors="replace")).strip()
+    except OSError:
+        return ""

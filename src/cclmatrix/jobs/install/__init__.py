@@ -1,0 +1,1 @@
+"""Give a job its Python, its torch and the wheels that it needs."""

@@ -1,0 +1,157 @@
+"""The Python environment that a job runs in: made once, and reused while its inputs stay."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shlex
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+
+from pydantic import Field
+
+import cclmatrix
+from cclmatrix.errors import BadInput, CclmatrixError, CheckFailed
+from cclmatrix.jobs.install.interpreter import Interpreter, describe
+from cclmatrix.jobs.process.shell import Shell
+from cclmatrix.jobs.state.source import digest_of_files
+from cclmatrix.jobs.state.workspace import remove_folder
+from cclmatrix.matrix.plan import Job
+from cclmatrix.payload import with_payload
+from cclmatrix.records import Document, read_document
+
+# What an activation sets, and the variable that then names the environment. conda sets the first
+# even when it enters the environment that was active already.
+ACTIVATION_SIGNS = {"VIRTUAL_ENV": "VIRTUAL_ENV", "CONDA_PROMPT_MODIFIER": "CONDA_PREFIX"}
+_PLUGIN = "cclmatrix.pytest_plugin"
+# A requirements or constraints file, or a script.
+_INPUT_FILE = re.compile(
+    r"""\s(?:-r|-c|--requirement|--constraint)[\s="']*([\w./+-]+)|([\w./+-]+\.(?:ba)?sh)\b"""
+)
+
+
+class Seal(Document):
+    """Exists only while an environment is whole: from its check to the next install."""
+
+    inputs: str
+    made: str = Field(default_factory=lambda: date.today().isoformat())
+    index: str | None = None
+    versions: dict[str, str] = Field(default_factory=dict)  # of torch and its companions
+    pinned: dict[str, str] = Field(default_factory=dict)
+
+
+class Environment:
+    def __init__(self, folder: Path, shell: Shell) -> None:
+        self.folder = folder
+        self._venv = folder / "venv"
+        self._seal = folder / "seal.json"
+        self._shell = shell
+
+    def break_seal(self) -> Seal | None:
+        seal = None
+        with suppress(BadInput):
+            seal = read_document(Seal, self._seal)
+        self._seal.unlink(missing_ok=True)
+        return seal
+
+    def seal(self, seal: Seal) -> None:
+        seal.write(self._seal)
+
+    def existing(self) -> Interpreter | None:
+        try:
+            return describe(self._venv / "bin/python", self._shell.env)
+        except CclmatrixError:
+            return None
+
+    def create(self, base: Interpreter, *, overlay: bool) -> Interpreter:
+        """With `overlay`, it sees the packages of `base` and installs only into itself."""
+        remove_folder(self._venv)
+        # virtualenv brings its own pip, so `base` needs no ensurepip.
+        finished = self._shell.run(
+            [
+                *toolkit_command("virtualenv"),
+                *("--quiet", "--no-periodic-update", "--python", base.executable, self._venv),
+                *(["--no-setuptools"] if overlay else []),  # the base's must stay in sight
+            ]
+        )
+        if finished.status:
+            raise CheckFailed(f"cannot make an environment: {finished.last_line or finished}")
+        python = describe(self._venv / "bin/python", self._shell.env)
+        # Beside PYTHONPATH, which a script such as `PYTHONPATH=src pytest` replaces.
+        startup = [f"import sys; sys.path.append({str(self.folder / 'payload')!a})"]
+        if overlay:
+            # --system-site-packages would miss a base that is itself a virtual environment.
+            startup += [f"import site; site.addsitedir({path!a})" for path in base.site_folders]
+            _adopt_scripts(base, python)
+        Path(python.site_packages, "cclmatrix.pth").write_text("\n".join([*startup, ""]))
+        return python
+
+    def enter(self) -> None:
+        self._shell.env["VIRTUAL_ENV"] = str(self._venv)
+        self._shell.env.pop("PYTHONHOME", None)
+        self._shell.put_first("PATH", self._venv / "bin")
+
+    def offer_toolkit(self) -> None:
+        """Give scripts our pytest plugin and our command, and install neither."""
+        shell = self._shell
+        shell.env = with_payload(shell.env, self.folder / "payload")
+        plugins = [*shell.env.get("PYTEST_PLUGINS", "").split(","), _PLUGIN]
+        shell.env["PYTEST_PLUGINS"] = ",".join(dict.fromkeys(filter(None, plugins)))
+        _write_launcher(self.folder / "bin/cclmatrix", toolkit_command("cclmatrix"))
+        shell.put_first("PATH", self.folder / "bin")
+
+
+def toolkit_command(module: str) -> list[str]:
+    """`python -m module` as we would import it, whatever a job has put on PYTHONPATH."""
+    search_path = [*filter(None, sys.path), str(Path(cclmatrix.__file__).parents[1])]
+    program = (
+        f"import runpy, sys; sys.path[:] = {search_path!a}; "
+        f"runpy.run_module({module!r}, run_name='__main__', alter_sys=True)"
+    )
+    return [sys.executable, "-I", "-u", "-c", program]
+
+
+def activated_python(shell: Shell) -> Interpreter | None:
+    """The Python of the environment that a script activated, if it has one."""
+    python = shell.which("python")
+    prefixes = (shell.env.get(name) for sign, name in ACTIVATION_SIGNS.items() if sign in shell.env)
+    if python and any(Path(python).parent == Path(prefix, "bin") for prefix in prefixes if prefix):
+        return describe(python, shell.env)
+    return None
+
+
+def digest_of_inputs(job: Job, root: Path, others: Mapping[str, object]) -> str:
+    """Changes with whatever decides the environment, such as a requirements file in `setup`."""
+    scripts = [script.text for script in (*job.prepare, *job.setup)]
+    named = (root / "".join(name) for text in scripts for name in _INPUT_FILE.findall(text))
+    inputs = (job.torch, job.wheel_tag, job.extras, scripts, digest_of_files(named), others)
+    return hashlib.sha256(ascii(inputs).encode()).hexdigest()
+
+
+def _adopt_scripts(base: Interpreter, python: Interpreter) -> None:
+    """The base's `pytest` and `torchrun` name the base's Python, which lacks what we install."""
+    user_scripts = (Path(folder).parents[2] / "bin" for folder in base.site_folders)
+    for folder in dict.fromkeys([Path(base.scripts), *user_scripts]):
+        for script in folder.glob("*"):
+            twin = Path(python.scripts, script.name)
+            if not twin.exists() and _is_entry_point(script):
+                _write_launcher(twin, [python.executable, str(script)])
+
+
+def _is_entry_point(script: Path) -> bool:
+    try:
+        with script.open("rb") as file:
+            start = file.read(2048)
+    except OSError:
+        return False
+    return start.startswith(b"#!") and b"python" in start and b"sys.exit(" in start
+
+
+def _write_launcher(path: Path, command: list[str]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'))
+    path.chmod(0o755)

@@ -1,0 +1,125 @@
+"""pip in a job's Python, under our retry policy and the user's proxies and certificates."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from cclmatrix.errors import CheckFailed
+from cclmatrix.jobs.install.downloads import network_fault
+from cclmatrix.jobs.install.interpreter import Interpreter, Package
+from cclmatrix.jobs.process.shell import Shell
+from cclmatrix.matrix.plan import minor_release
+from cclmatrix.process import capture
+from cclmatrix.report import console
+from cclmatrix.retry import RetryPolicy, Transient
+
+# A variable outranks every configuration file, and to pip a lone space is an empty list.
+_NO_OTHER_SOURCE = {
+    "PIP_EXTRA_INDEX_URL": " ",
+    "PIP_FIND_LINKS": " ",
+    "PIP_CONSTRAINT": " ",
+    "PIP_NO_INDEX": "0",
+}
+# Many images forbid bytecode, and then pip and torch compile themselves anew at each start.
+WITH_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
+_OUR_CALLS = WITH_BYTECODE | {
+    "PIP_USER": "0",
+    "PIP_REQUIRE_VIRTUALENV": "0",
+    "PIP_ROOT_USER_ACTION": "ignore",
+}
+_UNAVAILABLE = re.compile(r"No matching distribution found for ([\w.-]+)")
+# A line or, from newer pips, a name with a paragraph under it.
+_ERROR = re.compile(r"^ERROR: .*|^error: .*(?:\n\n.+(?:\n\S.*)?)?|^\S*Error: .*", re.MULTILINE)
+_DRAWING = re.compile(r"[\u00d7\u2500-\u257f]+>?")
+_UNFETCHED_PAGE = re.compile(r"Could not fetch URL (.*?)(?: - skipping)?$", re.MULTILINE)
+
+
+class Unavailable(CheckFailed):
+    """The indexes answer, and have no such version."""
+
+    def __init__(self, message: str, project: str) -> None:
+        super().__init__(message)
+        self.project = canonicalize_name(project)
+
+
+class Pip:
+    def __init__(self, python: Interpreter, shell: Shell, retry: RetryPolicy) -> None:
+        self.python = python
+        self.shell = shell
+        self.retry = retry
+
+    @cached_property
+    def settings(self) -> Mapping[str, str]:
+        """As `pip install` sees them, before we add any."""
+        env = self.shell.env | WITH_BYTECODE
+        listed = capture([*self._command, "config", "list"], env=env).stdout
+        return {
+            name: str(ast.literal_eval(value))
+            for section in ("global", "install", ":env:")
+            for name, value in re.findall(rf"^{section}\.([\w-]+)=(['\"].*)$", listed, re.MULTILINE)
+        }
+
+    def packages(self) -> dict[str, Package]:
+        return self.python.packages(self.shell.env)
+
+    def add_for_all_steps(self, setting: str, value: str) -> None:
+        """Extend one of pip's lists, which a variable alone would replace."""
+        variable = f"PIP_{setting.upper().replace('-', '_')}"
+        configured = self.settings.get(setting, "").split()
+        self.shell.env[variable] = " ".join(dict.fromkeys([*configured, value]))
+
+    def install(self, what: str, *arguments: str, only_from: str | None = None) -> None:
+        # With no retries of its own, pip tells only its log that an index did not answer.
+        log = self.shell.scratch / "pip.log"
+        command = [*self._command, "install", "--retries=0", f"--log={log}", "--no-input"]
+        command += ["--disable-pip-version-check", "--no-warn-script-location"]
+        command.append("--no-compile")  # most of torch is never imported
+        env = _OUR_CALLS
+        if only_from:
+            env = env | _NO_OTHER_SOURCE | {"PIP_INDEX_URL": only_from}
+
+        def attempt() -> None:
+            log.write_bytes(b"")
+            finished = self.shell.run([*command, *arguments], env)
+            if finished.status:
+                raise _explain(what, finished.tail, log) or CheckFailed(
+                    f"installing {what} failed: pip ended with {finished}"
+                )
+
+        self.retry.run(f"installing {what}", attempt, console.warn)
+
+    @property
+    def _command(self) -> list[str]:
+        if self.python.has_pip:
+            return [self.python.executable, "-m", "pip"]
+        # An environment that uv made has none. pip runs from its wheel.
+        from virtualenv.seed.wheels.embed import get_embed_wheel
+
+        wheel = get_embed_wheel("pip", minor_release(self.python.version).removesuffix("t"))
+        assert wheel
+        return [self.python.executable, f"{wheel.path}/pip"]
+
+
+def _explain(what: str, output: str, log: Path) -> CheckFailed | None:
+    unfetched = _UNFETCHED_PAGE.findall(log.read_text(errors="replace"))
+    unavailable = _UNAVAILABLE.search(output)
+    if unavailable:
+        page = f"/{canonicalize_name(unavailable[1])}/"
+        unfetched = [reason for reason in unfetched if page in reason]
+    elif "ResolutionImpossible" not in output:
+        unfetched = []  # pip found all that it needed without them
+    errors = [" ".join(_DRAWING.sub("", error).split()) for error in _ERROR.findall(output)]
+    if fault := network_fault("\n".join([*unfetched, *errors])):
+        return Transient(fault)
+    if not errors:
+        return None
+    if unavailable:
+        causes = "; ".join([errors[-1].removeprefix("ERROR: "), *unfetched])
+        return Unavailable(f"installing {what} failed: {causes}", unavailable[1])
+    return CheckFailed(f"installing {what} failed: {errors[0].partition(': ')[2]}")

@@ -1,0 +1,1 @@
+"""Run a job's commands, log their output, and stop all that they started."""

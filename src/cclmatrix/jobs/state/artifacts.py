@@ -1,0 +1,183 @@
+"""Build once, test many: files travel with the torch, Python, commit and hashes of their build."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from cclmatrix.errors import BadInput, CheckFailed
+from cclmatrix.jobs.state.assignment import Assignment
+from cclmatrix.jobs.state.lock import InstalledTorch
+from cclmatrix.jobs.state.results import uploadable
+from cclmatrix.jobs.state.source import sha256_of
+from cclmatrix.matrix.plan import Job
+from cclmatrix.records import (
+    Commit,
+    Document,
+    Name,
+    PythonRelease,
+    Record,
+    RelativePath,
+    Sha256,
+    as_line,
+    read_document,
+)
+from cclmatrix.report import console
+
+MANIFEST_NAME = "manifest.json"
+_FOLDER = "artifacts"
+
+
+class Artifact(Record):
+    sha256: Sha256
+    executable: bool = False  # GitHub drops a file's mode
+
+
+class Manifest(Document):
+    job: Name
+    commit: Commit | None = None
+    python: PythonRelease
+    torch: InstalledTorch | None = None
+    files: dict[RelativePath, Artifact]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Handover:
+    """What a job's needs built, verified."""
+
+    wheels: Mapping[Path, str] = field(default_factory=dict)  # with their hashes
+    python: str | None = None
+    torch: InstalledTorch | None = None
+
+    @property
+    def binds_python(self) -> bool:
+        tags = (tag for path in self.wheels for tag in parse_wheel_filename(path.name)[3])
+        return any(tag.abi not in ("none", "abi3") for tag in tags)
+
+
+def matches(pattern: str, root: Path, state: Path) -> Iterator[tuple[str, Path]]:
+    """Each file with its name below the pattern's fixed part. A folder stands for all it holds."""
+    parts = PurePosixPath(pattern).parts
+    fixed = root.joinpath(*takewhile(lambda part: not re.search(r"[*?\[]", part), parts[:-1]))
+    try:
+        found = sorted(root.glob(f"{pattern}/*" if parts[-1:] == ("**",) else pattern))
+    except (ValueError, IndexError) as error:
+        raise BadInput(f"`artifacts`: '{pattern}' is not a usable pattern: {error}") from None
+    for match in found:
+        for path in sorted(match.rglob("*")) if match.is_dir() else [match]:
+            if path.is_file() and not path.is_relative_to(state):
+                yield path.relative_to(fixed).as_posix(), path
+
+
+def wheels_before(assignment: Assignment) -> dict[Path, int]:
+    """Those that earlier builds left in the tree, perhaps for another Python or variant."""
+    return {
+        path: path.stat().st_ctime_ns
+        for pattern in assignment.job.artifacts
+        for _, path in matches(pattern, assignment.root, assignment.workspace.state)
+        if path.suffix == ".whl"
+    }
+
+
+def collect(
+    assignment: Assignment, before: Mapping[Path, int], python: str, torch: InstalledTorch | None
+) -> None:
+    chosen: dict[str, Path] = {}
+    for pattern in assignment.job.artifacts:
+        found = dict(matches(pattern, assignment.root, assignment.workspace.state))
+        built = {n: p for n, p in found.items() if before.get(p) != p.stat().st_ctime_ns}
+        if not built:
+            leftovers = " but wheels from before this build" if found else ""
+            raise CheckFailed(f"`artifacts`: '{pattern}' matches no file{leftovers}")
+        for name, path in built.items():
+            if name != as_line(name):
+                raise CheckFailed(f"`artifacts`: the name {name!a} is not printable text")
+            if chosen.setdefault(name, path) != path:
+                raise CheckFailed(f"`artifacts`: {chosen[name]} and {path} would both be '{name}'")
+    files = {}
+    for name, path in chosen.items():
+        copy = assignment.workspace.results / _FOLDER / uploadable(name)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
+        files[name] = Artifact(sha256=sha256_of(copy), executable=bool(copy.stat().st_mode & 0o100))
+        console.say(f"{name} (sha256 {files[name].sha256[:12]})")
+    manifest = Manifest(
+        job=assignment.job.id,
+        commit=assignment.source.commit,
+        python=python,
+        torch=torch,
+        files=files,
+    )
+    manifest.write(assignment.workspace.results / MANIFEST_NAME)
+
+
+def receive(assignment: Assignment) -> Handover:
+    """Copy what the needs built to the job's CCL_ARTIFACTS."""
+    options, received = assignment.options, assignment.workspace.received
+    manifests = []
+    hashes: dict[str, str] = {}
+    for need in (need for need in assignment.needs if need.artifacts):
+        folder = (options.artifacts or assignment.workspace.state) / need.id
+        manifest = _manifest_of(need, folder, assignment)
+        manifests.append(manifest)
+        for name, artifact in manifest.files.items():
+            if hashes.setdefault(name, artifact.sha256) != artifact.sha256:
+                raise CheckFailed(f"two needs built different files named '{name}'")
+            _copy_verified(folder / _FOLDER / uploadable(name), received / name, artifact)
+            console.say(f"{name} from {need.id} (sha256 {artifact.sha256[:12]})")
+        # test-infra uploads again whatever it downloaded.
+        if console.on_github() and options.artifacts == options.results is not None:
+            shutil.rmtree(folder, ignore_errors=True)
+    return Handover(
+        wheels={received / name: sha256 for name, sha256 in hashes.items() if _is_wheel(name)},
+        python=manifests[0].python if manifests else None,
+        torch=_common_torch(manifests),
+    )
+
+
+def _manifest_of(need: Job, folder: Path, assignment: Assignment) -> Manifest:
+    if not (folder / MANIFEST_NAME).exists():
+        raise CheckFailed(f"what {need.id} built is not here: {folder} has no {MANIFEST_NAME}")
+    manifest = read_document(Manifest, folder / MANIFEST_NAME)
+    if manifest.job != need.id:
+        raise CheckFailed(f"{folder} holds what {manifest.job} built, not {need.id}")
+    ours, options = assignment.source.commit, assignment.options
+    if options.artifacts and ours and manifest.commit not in (ours, None):
+        cause = f"{need.id} built commit {manifest.commit}, and this is {ours}"
+        if console.on_github() and not options.pins:
+            raise CheckFailed(cause)
+        console.warn(cause)
+    return manifest
+
+
+def _copy_verified(source: Path, copy: Path, artifact: Artifact) -> None:
+    if not source.is_file():
+        raise CheckFailed(f"{source} is in the manifest, and missing")
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, copy)
+    copy.chmod(0o755 if artifact.executable else 0o644)
+    if (found := sha256_of(copy)) != artifact.sha256:
+        raise CheckFailed(f"{source} has sha256 {found}, but was built with {artifact.sha256}")
+
+
+def _common_torch(manifests: Sequence[Manifest]) -> InstalledTorch | None:
+    by_version = {
+        manifest.torch.version: manifest.torch for manifest in manifests if manifest.torch
+    }
+    if len(by_version) > 1:
+        raise CheckFailed(f"the needs built against different torches: {', '.join(by_version)}")
+    return next(iter(by_version.values()), None)
+
+
+def _is_wheel(name: str) -> bool:
+    try:
+        parse_wheel_filename(PurePosixPath(name).name)
+    except InvalidWheelFilename:
+        return False
+    return True

@@ -1,0 +1,72 @@
+"""One run of one job, with every choice made."""
+
+from __future__ import annotations
+
+import os
+import random
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cclmatrix.errors import BadInput
+from cclmatrix.jobs.state.lock import Image, Source
+from cclmatrix.jobs.state.options import MAX_SEED, RunOptions
+from cclmatrix.jobs.state.variables import Variables, resolve_variables
+from cclmatrix.jobs.state.workspace import Workspace, state_folder
+from cclmatrix.matrix.plan import Job, Plan
+from cclmatrix.retry import RetryPolicy
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    job: Job
+    needs: tuple[Job, ...]
+    root: Path
+    retry: RetryPolicy
+    options: RunOptions
+    variables: Variables
+    workspace: Workspace
+    source: Source
+    seed: int
+    image: Image | None = None
+
+    @property
+    def wants_container(self) -> bool:
+        return self.options.container and self.job.container is not None
+
+
+def assign(plan: Plan, job_id: str, options: RunOptions, source: Source) -> Assignment:
+    job = plan.job(job_id)
+    return Assignment(
+        job=job if options.ranks is None else _with_ranks(job, options.ranks),
+        needs=tuple(map(plan.job, job.needs)),
+        root=plan.root,
+        retry=plan.retry,
+        options=options,
+        variables=resolve_variables(job, options.pins),
+        workspace=Workspace(state=state_folder(plan.root, options.state), job_id=job.id),
+        source=source,
+        seed=random.SystemRandom().randint(0, MAX_SEED) if options.seed is None else options.seed,
+        image=_image_around_us(),
+    )
+
+
+def _with_ranks(job: Job, ranks: int) -> Job:
+    if ranks % job.nodes:
+        raise BadInput(f"--ranks {ranks} does not divide among the {job.nodes} nodes of {job.id}.")
+    on_each_node = ranks // job.nodes
+    ranks_take_gpus = any(run.device != "cpu" for run in job.smoke)
+    return replace(
+        job,
+        ranks=ranks,
+        gpus=on_each_node if ranks_take_gpus else min(job.gpus, on_each_node),
+        smoke=tuple(replace(run, ranks=ranks) for run in job.smoke),
+    )
+
+
+def _image_around_us() -> Image | None:
+    """In CI a job starts inside its container, and is only told the name."""
+    name = os.environ.get("CCL_IMAGE")
+    try:
+        return Image(name=name, digest=name.partition("@")[2] or None) if name else None
+    except ValueError:
+        raise BadInput(f"CCL_IMAGE holds '{name}', which is not an image's name.") from None

@@ -1,0 +1,121 @@
+"""lock.json: what exactly ran."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from cclmatrix.jobs.state.options import MAX_SEED
+from cclmatrix.records import (
+    Commit,
+    Document,
+    Line,
+    Name,
+    PythonRelease,
+    Record,
+    RelativePath,
+    Release,
+    Sha256,
+    WebAddress,
+    read_document,
+)
+
+LOCK_NAME = "lock.json"
+
+# "prepared" is a run with --shell, and "unfinished" one that is under way or was killed.
+Status = Literal[
+    "passed", "prepared", "failed", "timed-out", "cancelled", "cannot-run", "unfinished"
+]
+Phase = Literal[
+    "machine",
+    "container",
+    "needs",
+    "prepare",
+    "python",
+    "torch",
+    "setup",
+    "wheels",
+    "check",
+    "allocation",
+    "smoke",
+    "run",
+    "artifacts",
+]
+
+
+class Source(Record):
+    """Where the code came from. None is what could not be known."""
+
+    repository: Annotated[Line, StringConstraints(pattern=r"^[\w/]")] | None = None
+    commit: Commit | None = None
+    dirty: bool | None = None
+    folder: RelativePath = ""  # the project's root within the repository
+    ref: Line | None = None
+    actor: Line | None = None
+    head_repository: Line | None = None  # of a pull request
+    run_url: WebAddress | None = None
+
+
+class InstalledTorch(Record):
+    version: Release  # with its local label
+    index: Line | None = None  # a URL or "default"; None when we did not install it
+    toolkit: Line | None = None  # "CUDA 13.0"; None for a CPU build, or before the check
+    library: Line | None = None  # the version of NCCL or RCCL
+
+
+class Image(Record):
+    name: Annotated[str, StringConstraints(pattern=r"^\w[\w.:/@\[\]-]*$", max_length=1024)]
+    digest: Annotated[str, StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")] | None = None
+
+    @property
+    def exact_name(self) -> str:
+        return f"{self.name.partition('@')[0]}@{self.digest}" if self.digest else self.name
+
+
+class Gpu(Record):
+    vendor: Line
+    model: Line
+    driver: Line | None = None
+
+
+class Hardware(Record):
+    system: Line
+    architecture: Line
+    cpus: int
+    shared_memory: int | None = None  # free bytes in /dev/shm
+    gpus: tuple[Gpu, ...] = ()
+
+
+class StepTime(Record):
+    title: Line
+    seconds: float
+
+
+class Lock(Document):
+    job: Name
+    status: Status
+    phase: Phase | None = None  # the one that did not finish
+    failure: Line | None = None
+    cclmatrix: Line
+    started: Line
+    source: Source
+    python: PythonRelease | None = None
+    torch: InstalledTorch | None = None
+    packages: dict[Name, Release] = Field(default_factory=dict)
+    unindexed: tuple[Name, ...] = ()  # packages that came from a file, a folder, git or conda
+    wheels: dict[Line, Sha256] = Field(default_factory=dict)  # those that `needs` built
+    image: Image | None = None
+    env: dict[Line, str] = Field(default_factory=dict)  # the job's own, less its secrets
+    secrets: tuple[Line, ...] = ()  # names only
+    settings: dict[Line, str] = Field(default_factory=dict)  # NCCL_*, GLOO_* and the like
+    hardware: Hardware
+    ranks: int = Field(ge=1)
+    seed: int = Field(ge=0, le=MAX_SEED)
+    steps: tuple[StepTime, ...] = ()
+
+
+def read_lock(path: Path) -> Lock:
+    """Raises `BadInput`. Fields that a later version adds are passed over."""
+    return read_document(Lock, path)

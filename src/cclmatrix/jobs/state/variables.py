@@ -1,0 +1,86 @@
+"""The environment variables that a job's scripts start with."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cclmatrix.errors import BadInput
+from cclmatrix.jobs.state.options import Pins
+from cclmatrix.jobs.state.secrets import Secrets
+from cclmatrix.matrix.plan import GitHubValue, Job
+from cclmatrix.report import console
+
+VARS_VARIABLE = "CCL_VARS"
+# The collective libraries' settings, which a lock records and a container inherits.
+SETTING_PREFIXES = (
+    *("NCCL_", "RCCL_", "GLOO_", "TORCH_NCCL_", "TORCH_DISTRIBUTED_", "TORCH_FR_", "PYTORCH_"),
+    *("HSA_", "UCX_", "FI_", "ZE_", "CUDA_VISIBLE_", "HIP_VISIBLE_", "ROCR_VISIBLE_"),
+    *("CUDA_DEVICE_", "CUDA_LAUNCH_", "OMP_NUM_THREADS"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variables:
+    """The values of a job's `env`."""
+
+    public: Mapping[str, str]
+    secret: Mapping[str, str]
+    missing: tuple[str, ...]  # warnings
+
+    def secrets(self, job: Job) -> Secrets:
+        secrets = Secrets()
+        secrets.add(self.secret.values())
+        secrets.add_likely(os.environ)
+        secrets.add_likely({**self.public, "indexes": " ".join(job.torch.indexes)})
+        return secrets
+
+
+def resolve_variables(job: Job, pins: Pins | None) -> Variables:
+    public: dict[str, str] = {}
+    secret: dict[str, str] = {}
+    missing = []
+    pinned = pins.env if pins else {}
+    for key, declared in job.env.items():
+        if isinstance(declared, str):
+            public[key] = declared
+            continue
+        value = _from_github(declared) if console.on_github() else os.environ.get(key)
+        value = declared.local if value is None else value
+        if value is None and key not in pinned:
+            missing.append(
+                f"{key} is empty: on GitHub it is {declared.context}.{declared.name}. "
+                f"Export {key}, or give it a `local` value in the matrix."
+            )
+        (secret if declared.context == "secrets" else public)[key] = value or ""
+    public |= {key: value for key, value in pinned.items() if key not in secret}
+    return Variables(public=public, secret=secret, missing=tuple(missing))
+
+
+def inherited_environment(job: Job) -> dict[str, str]:
+    """Ours, less what only carried GitHub's values to us."""
+    carriers = {VARS_VARIABLE} | {
+        _secret_carrier(value) for value in job.env.values() if isinstance(value, GitHubValue)
+    }
+    return {name: value for name, value in os.environ.items() if name not in carriers}
+
+
+def library_settings(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: env[name] for name in sorted(env) if name.startswith(SETTING_PREFIXES)}
+
+
+def _from_github(declared: GitHubValue) -> str:
+    if declared.context == "secrets":
+        return os.environ.get(_secret_carrier(declared), "")
+    try:
+        given = json.loads(os.environ.get(VARS_VARIABLE) or "null") or {}
+        value = {name.upper(): value for name, value in given.items()}.get(declared.name.upper())
+    except (ValueError, AttributeError):
+        raise BadInput(f"{VARS_VARIABLE} must hold a JSON object.") from None
+    return "" if value is None else str(value)
+
+
+def _secret_carrier(declared: GitHubValue) -> str:
+    return f"SECRET_{declared.name.upper()}"

@@ -1,0 +1,127 @@
+"""Where a job keeps things."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from cclmatrix.errors import CannotRunHere
+from cclmatrix.jobs.state.lock import LOCK_NAME
+from cclmatrix.report import console
+
+STATE_VARIABLE = "CCLMATRIX_STATE"
+
+
+def state_folder(root: Path, chosen: Path | None) -> Path:
+    return Path(chosen or os.environ.get(STATE_VARIABLE) or root / ".cclmatrix").resolve()
+
+
+def make_state_folder(state: Path) -> None:
+    try:
+        (state / "work").mkdir(parents=True, exist_ok=True)
+        if not (state / ".gitignore").exists():
+            (state / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise _cannot_write(state, error) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workspace:
+    state: Path
+    job_id: str
+    in_container: bool = False
+
+    @property
+    def results(self) -> Path:
+        """All that is uploaded, and nothing else."""
+        return self.state / self.job_id
+
+    @property
+    def lock(self) -> Path:
+        return self.results / LOCK_NAME
+
+    @property
+    def log(self) -> Path:
+        return self.results / "job.log"
+
+    @property
+    def output(self) -> Path:
+        return self.results / "output"
+
+    @property
+    def reports(self) -> Path:
+        return self.results / "reports"
+
+    @property
+    def private(self) -> Path:
+        return self.state / "work" / self.job_id
+
+    @property
+    def environment(self) -> Path:
+        """Two of them, so that runs with and without the container do not undo each other."""
+        return self.private / ("container" if self.in_container else "host")
+
+    @property
+    def received(self) -> Path:
+        return self.private / "received"
+
+    @property
+    def scratch(self) -> Path:
+        """Not the system's temporary folder, which containers and other nodes do not see."""
+        return self.private / "scratch"
+
+    @property
+    def stamp(self) -> Path:
+        return self.private / "up-to-date"
+
+    @property
+    def byproducts(self) -> Path:
+        return self.state / "work" / "byproducts.json"
+
+    @contextmanager
+    def claimed(self, patience: float) -> Iterator[None]:
+        """Keep other runs of the job out."""
+        make_state_folder(self.state)
+        try:
+            self.private.mkdir(exist_ok=True)
+            claim = FileLock(self.private / "claim")
+            with suppress(Timeout):
+                claim.acquire(timeout=0)
+            if not claim.is_locked:
+                console.say(f"waiting for another run of {self.job_id} to end")
+                claim.acquire(timeout=patience)
+        except Timeout:
+            raise CannotRunHere(f"another run of {self.job_id} outlasted its timeout.") from None
+        except OSError as error:
+            raise _cannot_write(self.state, error) from None
+        try:
+            yield
+        finally:
+            claim.release()
+
+    def clear(self) -> None:
+        """Forget the last run, but not its environment."""
+        self.stamp.unlink(missing_ok=True)
+        for folder in (self.results, self.received, self.scratch):
+            remove_folder(folder)
+        self.output.mkdir(parents=True)
+        self.received.mkdir()
+        self.scratch.mkdir(mode=0o700)
+
+
+def remove_folder(folder: Path) -> None:
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder)
+
+
+def _cannot_write(state: Path, error: OSError) -> CannotRunHere:
+    return CannotRunHere(
+        f"cannot write to {state}: {error.strerror}. "
+        f"Name a folder that you may write in {STATE_VARIABLE}."
+    )

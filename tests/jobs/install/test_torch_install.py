@@ -1,0 +1,96 @@
+import pytest
+from support.loopback import DROP, Answer, Loopback
+
+from cclmatrix.errors import CheckFailed
+from cclmatrix.jobs.install import torch_install
+from cclmatrix.jobs.install.downloads import network_fault
+from cclmatrix.jobs.install.pip import Unavailable
+from cclmatrix.matrix.plan import Torch
+
+
+def test_the_first_index_that_answers_is_chosen(pip, pypi, torch_index, capsys):
+    torch_index.add_torch("2.13.0+cpu")
+    torch_index.faults["/torch/"] = [DROP, Answer(503)]
+    with Loopback() as closed:
+        pass
+    indexes = [closed.url, pypi.url, torch_index.url, "default"]
+    assert torch_install.choose_index(indexes, pip) == torch_index.url
+    output = capsys.readouterr()
+    assert output.out.count("passing over") == 2
+    assert closed.url not in output.err  # it was not retried
+
+
+def test_an_index_is_asked_through_the_proxy_in_pips_configuration(pip, torch_index, tmp_path):
+    torch_index.add_torch("2.13.0+cpu")
+    with Loopback() as closed:
+        pass
+    (tmp_path / "pip.conf").write_text(f"[global]\nproxy = {torch_index.url}\n")
+    pip.shell.env |= {"PIP_CONFIG_FILE": str(tmp_path / "pip.conf"), "no_proxy": "nowhere"}
+    assert torch_install.choose_index([closed.url, "default"], pip) == closed.url
+
+
+def test_a_missing_version_fails_at_once_though_another_source_has_it(
+    pip, pypi, torch_index, tmp_path
+):
+    torch_index.add_torch("2.12.0+cpu")
+    pypi.add_torch("2.13.0")
+    sources = f"extra-index-url = {pypi.url}\nfind-links = {pypi.url}/torch/"
+    (tmp_path / "pip.conf").write_text(f"[install]\n{sources}\n")
+    pip.shell.env["PIP_CONFIG_FILE"] = str(tmp_path / "pip.conf")
+    with pytest.raises(Unavailable, match=r"No matching distribution found for torch==2\.13\.0"):
+        torch_install.install_torch(Torch(request="2.13.0"), torch_index.url, pip)
+    assert [request.path for request in torch_index.requests] == ["/torch/"]
+    assert pypi.requests == []
+
+
+def test_an_older_torch_gets_the_companion_that_fits_it(pip, torch_index):
+    for torch, vision in (("2.12.0", "0.27.0"), ("2.13.0", "0.28.0")):
+        torch_index.add_torch(f"{torch}+cpu")
+        torch_index.add("torchvision", f"{vision}+cpu", requires=[f"torch=={torch}", "absent"])
+    wanted = Torch(request="2.12.0", companions=("torchvision",))
+    assert torch_install.install_torch(wanted, torch_index.url, pip) == {
+        "torch": "2.12.0+cpu",
+        "torchvision": "0.27.0+cpu",
+    }
+
+
+def test_a_nightly_waits_for_a_companion_that_is_a_day_behind(pip, torch_index):
+    for day in ("20261224", "20261225"):
+        torch_index.add_torch(f"2.17.0.dev{day}+cpu")
+    torch_index.add("torchao", "1.0.dev1+cpu", requires=["torch==2.17.0.dev20261224"])
+    wanted = Torch(request="nightly", companions=("torchao",))
+    versions = torch_install.install_torch(wanted, torch_index.url, pip)
+    assert versions["torch"] == "2.17.0.dev20261224+cpu"
+
+
+def test_a_pin_that_is_gone_is_dropped_with_a_warning(pip, pypi, capsys):
+    pypi.add("kept", "1.0")
+    pypi.add("moved-on", "2.0")
+    assert torch_install.still_available({"kept": "1.0", "moved-on": "1.0"}, pip) == {"kept": "1.0"}
+    assert "moved-on 1.0 is no longer available" in capsys.readouterr().err
+
+
+def test_a_broken_wheel_is_not_blamed_on_an_index_that_is_down(pip, pypi, torch_index):
+    pypi.add("broken", "1.0", files={"../outside.py": ""})
+    torch_index.routes["/broken/"] = Answer(503)
+    pip.add_for_all_steps("extra-index-url", torch_index.url)
+    with pytest.raises(CheckFailed, match="installing broken failed: "):
+        pip.install("broken", "broken")
+    assert len(torch_index.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "passing"),
+    [
+        ("ERROR: HTTP error 503 while getting http://x/y.whl", True),
+        ("ERROR: THESE PACKAGES DO NOT MATCH THE HASHES FROM THE REQUIREMENTS FILE.", True),
+        ("toomanyrequests: You have reached your pull rate limit", True),
+        ("Error: pinging container registry: dial tcp: i/o timeout", True),
+        ("CondaHTTPError: HTTP 000 CONNECTION FAILED for url", True),
+        ("ERROR: HTTP error 404 while getting http://127.0.0.1:503/y-5.0.3.whl", False),
+        ("Error response from daemon: manifest for x:500 not found: manifest unknown", False),
+        ("connection error: [SSL: CERTIFICATE_VERIFY_FAILED] self-signed certificate", False),
+    ],
+)
+def test_which_faults_are_worth_another_try(line, passing):
+    assert network_fault(f"Pulling\n{line}\n") == (line if passing else None)
