@@ -14,7 +14,7 @@ from cclmatrix.errors import BadInput, did_you_mean
 from cclmatrix.report import console
 
 if TYPE_CHECKING:
-    from cclmatrix.permissions.subjects import Assumption
+    from cclmatrix.aws.subjects import Assumption
 
 
 @click.command("trust-policy", short_help="Print the narrowest AWS trust policy for a role.")
@@ -47,9 +47,9 @@ def command(
       cclmatrix trust-policy --online --role ci-cache > trust.json
       aws iam update-assume-role-policy --role-name ci-cache --policy-document file://trust.json
     """
+    from cclmatrix.aws.identity import find_default_branch, find_identity
+    from cclmatrix.aws.trust import TrustPolicy
     from cclmatrix.lint.files import root_of
-    from cclmatrix.permissions.identity import find_default_branch, find_identity
-    from cclmatrix.permissions.trust import TrustPolicy
 
     if account and not re.fullmatch(r"[0-9]{12}", account):
         raise BadInput(f"--account takes 12 digits, not '{account}'.")
@@ -93,10 +93,10 @@ def command(
 
 
 def _assumptions(root: Path, default_branch: str, online: bool) -> list[Assumption]:
+    from cclmatrix.aws.subjects import Subjects
+    from cclmatrix.gha.callees import Callees
     from cclmatrix.lint.files import read_workflows, workflows_in
-    from cclmatrix.permissions.callees import Callees
     from cclmatrix.permissions.settings import read_settings
-    from cclmatrix.permissions.subjects import Subjects
     from cclmatrix.permissions.walk import Walker
 
     if online:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from cclmatrix import yamlfile
 from cclmatrix.errors import BadFile, Place
+from cclmatrix.gha.model import Job, child, read_workflow, text
 from cclmatrix.lint.lines import split_lines
-from cclmatrix.permissions.model import Job, child, read_workflow, text
 
 _KEY_AND_VALUE = re.compile(r"""(["']?permissions["']?[ \t]*:)([ \t]*(?:[^\s#,{}]+|\{\s*\})?)""")
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from cclmatrix.errors import BadFile, Place, Problem, did_you_mean
+from cclmatrix.gha.callees import Address, Callees, Fetch, is_remote
+from cclmatrix.gha.model import Workflow, is_blank, read_workflow
 from cclmatrix.lint.files import name_from
 from cclmatrix.lint.finding import Finding
 from cclmatrix.lint.rules import RULES, UNKNOWN_RULE, UNREADABLE_FILE, possible_need
 from cclmatrix.lint.silence import Comment, read_comments, silenced_by_comment, silenced_by_setting
 from cclmatrix.lint.subject import Subject
-from cclmatrix.permissions.callees import Address, Callees, Fetch, is_remote
-from cclmatrix.permissions.model import Workflow, is_blank, read_workflow
 from cclmatrix.permissions.settings import read_settings
 from cclmatrix.permissions.trail import TooMuchWork
 from cclmatrix.permissions.walk import Walker

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cclmatrix.errors import BadInput
-from cclmatrix.permissions.callees import Address, Callees
-from cclmatrix.permissions.model import Workflow
+from cclmatrix.gha.callees import Address, Callees
+from cclmatrix.gha.model import Workflow
 
 WORKFLOWS = ".github/workflows"
 

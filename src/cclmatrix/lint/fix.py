@@ -9,11 +9,11 @@ from pathlib import Path
 
 from cclmatrix.errors import BadInput
 from cclmatrix.generated import is_generated
+from cclmatrix.gha.callees import Address, Callees, Fetch, address_of
+from cclmatrix.gha.model import Workflow
 from cclmatrix.lint.edits import Grants, with_grants
 from cclmatrix.lint.engine import Linter
 from cclmatrix.lint.files import name_from, read_workflows, workflows_in
-from cclmatrix.permissions.callees import Address, Callees, Fetch, address_of
-from cclmatrix.permissions.model import Workflow
 from cclmatrix.yamlfile import read_text
 
 

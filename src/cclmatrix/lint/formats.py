@@ -10,10 +10,10 @@ from urllib.parse import quote
 
 from cclmatrix import __version__
 from cclmatrix.errors import Place
+from cclmatrix.gha.callees import is_remote
 from cclmatrix.lint.files import name_from
 from cclmatrix.lint.finding import Finding
 from cclmatrix.lint.rules import RULES
-from cclmatrix.permissions.callees import is_remote
 from cclmatrix.report.console import json_text
 from cclmatrix.report.escape import workflow_command
 

@@ -9,10 +9,10 @@ from functools import lru_cache
 
 from cclmatrix.backends import AMD, NVIDIA, Vendor
 from cclmatrix.errors import Place
+from cclmatrix.expressions.evaluate import Context, value_of
+from cclmatrix.expressions.values import spelling
+from cclmatrix.gha.model import Job, child, entries, image_of, scalars
 from cclmatrix.lint.subject import Subject
-from cclmatrix.permissions.evaluate import Context, value_of
-from cclmatrix.permissions.model import Job, child, entries, image_of, scalars
-from cclmatrix.permissions.values import spelling
 from cclmatrix.yamlfile import Node
 
 _IMAGES = {

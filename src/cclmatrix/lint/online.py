@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from cclmatrix.errors import BadInput, CannotRunHere
+from cclmatrix.gha.callees import Address
 from cclmatrix.git import OBJECT_NAME
-from cclmatrix.permissions.callees import Address
 from cclmatrix.remote.github import GitHub
 from cclmatrix.report import console
 

@@ -9,12 +9,12 @@ from functools import lru_cache
 
 from cclmatrix import yamlfile
 from cclmatrix.errors import Place
+from cclmatrix.gha.events import CALLED
+from cclmatrix.gha.model import Job, items, text
+from cclmatrix.gha.scopes import DEFAULT_TOKENS, ID_TOKEN, SCOPES, covers
 from cclmatrix.lint.finding import Finding, Rule
 from cclmatrix.lint.subject import Subject
-from cclmatrix.permissions.events import CALLED
-from cclmatrix.permissions.model import Job, items, text
 from cclmatrix.permissions.needs import UNSEEN, Force, Need, Needs
-from cclmatrix.permissions.scopes import DEFAULT_TOKENS, ID_TOKEN, SCOPES, covers
 
 _USES_THE_TOKEN = re.compile(r"ghcr\.io|pkg\.github\.com|github[._]token", re.IGNORECASE)
 # `read-all` has these too, but other linters and Enterprise Server refuse them by name.

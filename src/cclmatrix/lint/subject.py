@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from cclmatrix.permissions.callees import Callees
-from cclmatrix.permissions.evaluate import Context
-from cclmatrix.permissions.events import Occasion, occasions
+from cclmatrix.expressions.evaluate import Context
+from cclmatrix.gha.callees import Callees
+from cclmatrix.gha.events import Occasion, occasions
+from cclmatrix.gha.model import Job, Workflow, scalars
+from cclmatrix.gha.rows import matrix_rows
+from cclmatrix.gha.scopes import Block
 from cclmatrix.permissions.inputs import with_env
-from cclmatrix.permissions.model import Job, Workflow, scalars
 from cclmatrix.permissions.needs import Needs
-from cclmatrix.permissions.rows import matrix_rows
-from cclmatrix.permissions.scopes import Block
 from cclmatrix.permissions.settings import Settings
 from cclmatrix.permissions.trail import MAX_VISITS, TooMuchWork
 from cclmatrix.permissions.walk import Walker

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from cclmatrix.gha.callees import Callees
+from cclmatrix.gha.events import from_a_fork
+from cclmatrix.gha.model import read_job
+from cclmatrix.gha.scopes import ID_TOKEN, covers
 from cclmatrix.permissions import images
-from cclmatrix.permissions.callees import Callees
-from cclmatrix.permissions.events import from_a_fork
-from cclmatrix.permissions.model import read_job
 from cclmatrix.permissions.needs import Force
-from cclmatrix.permissions.scopes import ID_TOKEN, covers
 from cclmatrix.permissions.settings import read_settings
 from cclmatrix.permissions.walk import Walker
 from cclmatrix.yamlfile import Mapping

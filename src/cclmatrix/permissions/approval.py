@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from cclmatrix.permissions.evaluate import Context, value_of
-from cclmatrix.permissions.model import Job, Workflow, scalars, text
+from cclmatrix.expressions.evaluate import Context, value_of
+from cclmatrix.gha.model import Job, Workflow, scalars, text
 
 _APPROVAL = re.compile(r"label|author_association|collaborator|permission|approv|member", re.I)
 

@@ -6,10 +6,10 @@ import re
 from dataclasses import replace
 
 from cclmatrix.errors import Place
-from cclmatrix.permissions.evaluate import Context, interpolate
+from cclmatrix.expressions.evaluate import Context, interpolate
+from cclmatrix.expressions.values import Foreign, Unknown, Value, options_of
 from cclmatrix.permissions.inputs import Call
 from cclmatrix.permissions.needs import FORK_CODE, NOTHING, Force, Link, Need, Needs
-from cclmatrix.permissions.values import Foreign, Unknown, Value, options_of
 
 _HEAD = (
     r"pull_request\.(?:head\.sha|merge_commit_sha)|pull/\S{0,3}\{\{[^}]{0,99}\}\}/(?:head|merge)"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from cclmatrix.permissions.model import child, image_of, text
+from cclmatrix.gha.model import child, image_of, text
 from cclmatrix.yamlfile import Mapping, Node
 
 GITHUB_REGISTRY = "ghcr.io"

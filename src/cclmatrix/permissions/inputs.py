@@ -6,10 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cclmatrix.errors import Place
-from cclmatrix.permissions.evaluate import Context, value_of
-from cclmatrix.permissions.model import child, entries, text
-from cclmatrix.permissions.needs import Link
-from cclmatrix.permissions.values import (
+from cclmatrix.expressions.evaluate import Context, value_of
+from cclmatrix.expressions.values import (
     Doubt,
     Partial,
     Unknown,
@@ -19,6 +17,8 @@ from cclmatrix.permissions.values import (
     doubt_of,
     for_each_option,
 )
+from cclmatrix.gha.model import child, entries, text
+from cclmatrix.permissions.needs import Link
 from cclmatrix.yamlfile import Mapping, Node
 
 _EMPTY_BY_TYPE: dict[str, Value] = {"boolean": False, "number": 0.0}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from cclmatrix.permissions.evaluate import Context, holds, interpolate
+from cclmatrix.expressions.evaluate import Context, holds, interpolate
+from cclmatrix.expressions.values import Value, member
+from cclmatrix.gha.scopes import ID_TOKEN
 from cclmatrix.permissions.inputs import Call, as_the_table_sees
 from cclmatrix.permissions.needs import Force, Link, Need, Needs, RoleUse, force_of
-from cclmatrix.permissions.scopes import ID_TOKEN
 from cclmatrix.permissions.table import Clause, Table, table_name
-from cclmatrix.permissions.values import Value, member
 
 _Verdict = tuple[Clause, Value, RoleUse | None]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from cclmatrix.errors import Place
-from cclmatrix.permissions.model import Job
-from cclmatrix.permissions.scopes import ID_TOKEN
-from cclmatrix.permissions.values import Doubt, Value, doubt_of
+from cclmatrix.expressions.values import Doubt, Value, doubt_of
+from cclmatrix.gha.model import Job
+from cclmatrix.gha.scopes import ID_TOKEN
 
 # No scope, but it is traced like one: a step that runs a fork's code on `pull_request_target`.
 FORK_CODE = "fork code"

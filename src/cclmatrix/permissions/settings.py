@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cclmatrix.errors import BadFile, Place, Problem
-from cclmatrix.permissions.model import is_blank, is_empty, items, text
+from cclmatrix.gha.model import is_blank, is_empty, items, text
 from cclmatrix.permissions.table import Table, built_in_table, known_keys, read_flag, read_table
 from cclmatrix.yamlfile import Mapping, Node, parse_yaml, read_text
 

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from cclmatrix.errors import Place
+from cclmatrix.expressions.evaluate import Context, holds, value_of
+from cclmatrix.expressions.values import truth
+from cclmatrix.gha.callees import Address, Callees, address_of
+from cclmatrix.gha.model import Action, Step, child, text
+from cclmatrix.gha.scopes import ID_TOKEN
 from cclmatrix.permissions import forkcode
-from cclmatrix.permissions.callees import Address, Callees, address_of
-from cclmatrix.permissions.evaluate import Context, holds, value_of
 from cclmatrix.permissions.inputs import action_inputs, read_call, with_env
 from cclmatrix.permissions.listed import Listed
-from cclmatrix.permissions.model import Action, Step, child, text
 from cclmatrix.permissions.needs import NOTHING, UNSEEN, Force, Link, Need, Needs, force_of
 from cclmatrix.permissions.programs import BareCall
-from cclmatrix.permissions.scopes import ID_TOKEN
 from cclmatrix.permissions.scripts import read_script
 from cclmatrix.permissions.trail import ANY_RUN, GLANCE, Frame, Trail
-from cclmatrix.permissions.values import truth
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,9 +8,9 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from cclmatrix.errors import BadFile, Problem, did_you_mean
-from cclmatrix.permissions.model import entries, is_empty, items, text
-from cclmatrix.permissions.scopes import SCOPES
-from cclmatrix.permissions.syntax import UNREADABLE, Lookup, parse_condition, subtrees
+from cclmatrix.expressions.syntax import UNREADABLE, Lookup, parse_condition, subtrees
+from cclmatrix.gha.model import entries, is_empty, items, text
+from cclmatrix.gha.scopes import SCOPES
 from cclmatrix.yamlfile import Mapping, Node, read_yaml
 
 _KEYS = ("permissions", "when", "why", "declared", "default-may-do", "optional", "aws-role")

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from cclmatrix.errors import BadInput
-from cclmatrix.permissions.callees import Address
-from cclmatrix.permissions.evaluate import Context
+from cclmatrix.expressions.evaluate import Context
+from cclmatrix.expressions.values import Doubt, Unknown
+from cclmatrix.gha.callees import Address
 from cclmatrix.permissions.needs import UNSEEN, Needs
-from cclmatrix.permissions.values import Doubt, Unknown
 from cclmatrix.permissions.workspace import Workspace
 
 MAX_DEPTH = 64  # GitHub stops at 10

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from cclmatrix.expressions.evaluate import Context, value_of
+from cclmatrix.expressions.values import Doubt, Value, as_text, doubt_of, options_of
+from cclmatrix.gha.callees import Callees, address_of
+from cclmatrix.gha.events import CALLED, reached_jobs
+from cclmatrix.gha.model import Job, Workflow, child, scalars, text
+from cclmatrix.gha.rows import matrix_rows
 from cclmatrix.permissions import forkcode
 from cclmatrix.permissions.approval import waits_for_approval
-from cclmatrix.permissions.callees import Callees, address_of
-from cclmatrix.permissions.evaluate import Context, value_of
-from cclmatrix.permissions.events import CALLED, reached_jobs
 from cclmatrix.permissions.inputs import Call, read_call, with_env, workflow_inputs
 from cclmatrix.permissions.listed import Listed
-from cclmatrix.permissions.model import Job, Workflow, child, scalars, text
 from cclmatrix.permissions.needs import UNSEEN, Force, Link, Need, Needs, force_of
-from cclmatrix.permissions.rows import matrix_rows
 from cclmatrix.permissions.scripts import read_script
 from cclmatrix.permissions.steps import StepWalker
 from cclmatrix.permissions.table import Table
 from cclmatrix.permissions.trail import ANY_RUN, GLANCE, Frame, Trail
-from cclmatrix.permissions.values import Doubt, Value, as_text, doubt_of, options_of
 
 
 class Walker:

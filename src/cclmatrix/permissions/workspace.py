@@ -6,13 +6,13 @@ import posixpath
 from dataclasses import dataclass, replace
 
 from cclmatrix.errors import Place
+from cclmatrix.expressions.evaluate import Context
+from cclmatrix.expressions.values import Foreign, Unknown, Value, options_of
+from cclmatrix.gha.callees import Address
+from cclmatrix.gha.model import Step, text
 from cclmatrix.permissions import forkcode
-from cclmatrix.permissions.callees import Address
-from cclmatrix.permissions.evaluate import Context
 from cclmatrix.permissions.inputs import Call, read_call
-from cclmatrix.permissions.model import Step, text
 from cclmatrix.permissions.table import table_name
-from cclmatrix.permissions.values import Foreign, Unknown, Value, options_of
 
 _TOP = "."
 

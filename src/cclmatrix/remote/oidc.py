@@ -12,7 +12,7 @@ from urllib.parse import quote
 import requests
 
 from cclmatrix.errors import CannotRunHere, CheckFailed
-from cclmatrix.permissions.events import PULL_REQUEST_EVENTS
+from cclmatrix.gha.events import PULL_REQUEST_EVENTS
 from cclmatrix.remote.http import Bearer, Http, body, origin, retry_after, status_text
 from cclmatrix.report import console
 from cclmatrix.retry import Transient

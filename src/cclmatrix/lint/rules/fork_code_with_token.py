@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from cclmatrix.gha.model import Job
+from cclmatrix.gha.scopes import ID_TOKEN
 from cclmatrix.lint.finding import Finding, Rule
 from cclmatrix.lint.subject import Subject
-from cclmatrix.permissions.model import Job
 from cclmatrix.permissions.needs import FORK_CODE, Force
-from cclmatrix.permissions.scopes import ID_TOKEN
 
 
 def _check(subject: Subject) -> Iterator[Finding]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cclmatrix.errors import did_you_mean
+from cclmatrix.gha.model import entries, text
+from cclmatrix.gha.scopes import SCOPES, WHOLE_FORMS
 from cclmatrix.lint.finding import Finding, Rule
 from cclmatrix.lint.subject import Subject
-from cclmatrix.permissions.model import entries, text
-from cclmatrix.permissions.scopes import SCOPES, WHOLE_FORMS
 from cclmatrix.yamlfile import Mapping
 
 _NO_EXPRESSIONS = " It takes no expression: rows that differ in their grants must be separate jobs."

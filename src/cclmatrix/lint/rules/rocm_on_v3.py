@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from cclmatrix.gha.model import child
 from cclmatrix.lint.finding import Finding, Rule
 from cclmatrix.lint.hardware import spelled
 from cclmatrix.lint.subject import Subject
-from cclmatrix.permissions.model import child
 
 
 def _check(subject: Subject) -> Iterator[Finding]:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from cclmatrix.backends import AMD, NVIDIA, Vendor
 from cclmatrix.errors import Place
+from cclmatrix.expressions.evaluate import Context, holds
+from cclmatrix.expressions.values import as_text
+from cclmatrix.gha.model import Job, child, entries, image_of, scalars, text
 from cclmatrix.lint.finding import Finding, Rule
 from cclmatrix.lint.hardware import spelled
 from cclmatrix.lint.subject import Subject
-from cclmatrix.permissions.evaluate import Context, holds
-from cclmatrix.permissions.model import Job, child, entries, image_of, scalars, text
-from cclmatrix.permissions.values import as_text
 from cclmatrix.yamlfile import Node, Scalar
 
 _HOST = "download.pytorch.org"

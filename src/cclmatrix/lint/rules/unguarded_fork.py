@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from cclmatrix.gha.events import PULL_REQUEST_EVENTS
+from cclmatrix.gha.model import Job, text
 from cclmatrix.lint.finding import Finding, Rule
 from cclmatrix.lint.subject import Subject
-from cclmatrix.permissions.events import PULL_REQUEST_EVENTS
-from cclmatrix.permissions.model import Job, text
 from cclmatrix.permissions.needs import Force
 
 

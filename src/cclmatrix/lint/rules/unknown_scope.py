@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cclmatrix.errors import did_you_mean
+from cclmatrix.gha.model import entries
+from cclmatrix.gha.scopes import SCOPES
 from cclmatrix.lint.finding import Finding, Rule
 from cclmatrix.lint.subject import Subject
-from cclmatrix.permissions.model import entries
-from cclmatrix.permissions.scopes import SCOPES
 
 
 def _check(subject: Subject) -> Iterator[Finding]:

@@ -6,11 +6,7 @@ import re
 from collections.abc import Iterator
 
 from cclmatrix.errors import Place, did_you_mean
-from cclmatrix.lint.finding import Finding, Rule
-from cclmatrix.lint.subject import Subject
-from cclmatrix.permissions.callees import Address
-from cclmatrix.permissions.model import Job, child, items, scalars, text, texts
-from cclmatrix.permissions.syntax import (
+from cclmatrix.expressions.syntax import (
     UNREADABLE,
     Constant,
     Lookup,
@@ -18,6 +14,10 @@ from cclmatrix.permissions.syntax import (
     parse_template,
     subtrees,
 )
+from cclmatrix.gha.callees import Address
+from cclmatrix.gha.model import Job, child, items, scalars, text, texts
+from cclmatrix.lint.finding import Finding, Rule
+from cclmatrix.lint.subject import Subject
 from cclmatrix.yamlfile import Mapping
 
 _LABEL = re.compile(r"name|label|title|desc|comment|note", re.IGNORECASE)

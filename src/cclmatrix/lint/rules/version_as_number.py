@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from cclmatrix.gha.model import child, entries
 from cclmatrix.lint.finding import Finding, Rule
 from cclmatrix.lint.subject import Subject
-from cclmatrix.permissions.model import child, entries
 from cclmatrix.yamlfile import Mapping, Node, Scalar
 
 _LOSES_A_ZERO = re.compile(r"[1-9]\d*\.\d*0|0\.[1-9]\d*0")

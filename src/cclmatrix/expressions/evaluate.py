@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from cclmatrix import yamlfile
-from cclmatrix.permissions.functions import FUNCTIONS, concatenate
-from cclmatrix.permissions.syntax import (
+from cclmatrix.expressions.functions import FUNCTIONS, concatenate
+from cclmatrix.expressions.syntax import (
     Constant,
     Lookup,
     Tree,
     parse_condition,
     parse_template,
 )
-from cclmatrix.permissions.values import (
+from cclmatrix.expressions.values import (
     HIDDEN,
     Doubt,
     Partial,

@@ -7,9 +7,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cclmatrix.permissions.evaluate import Context, holds, value_of
-from cclmatrix.permissions.model import Job, Workflow, child, entries, scalars, text, texts
-from cclmatrix.permissions.values import (
+from cclmatrix.expressions.evaluate import Context, holds, value_of
+from cclmatrix.expressions.values import (
     HIDDEN,
     Doubt,
     Foreign,
@@ -23,6 +22,7 @@ from cclmatrix.permissions.values import (
     for_each_option,
     one_of,
 )
+from cclmatrix.gha.model import Job, Workflow, child, entries, scalars, text, texts
 from cclmatrix.yamlfile import Node
 
 CALLED = "workflow_call"

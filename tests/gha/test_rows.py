@@ -1,6 +1,6 @@
-from cclmatrix.permissions.model import read_job
-from cclmatrix.permissions.rows import matrix_rows
-from cclmatrix.permissions.values import HIDDEN, member
+from cclmatrix.expressions.values import HIDDEN, member
+from cclmatrix.gha.model import read_job
+from cclmatrix.gha.rows import matrix_rows
 from cclmatrix.yamlfile import parse_yaml
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from cclmatrix.permissions.values import (
+from cclmatrix.expressions.values import (
     HIDDEN,
     Doubt,
     Foreign,

@@ -7,10 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from cclmatrix.permissions.evaluate import Context
-from cclmatrix.permissions.events import CALLED, at_ref, occasions, ref_matching, ref_patterns
-from cclmatrix.permissions.model import Workflow, scalars
-from cclmatrix.permissions.values import (
+from cclmatrix.expressions.evaluate import Context
+from cclmatrix.expressions.values import (
     Partial,
     Unknown,
     Value,
@@ -19,6 +17,8 @@ from cclmatrix.permissions.values import (
     spelling,
     truth,
 )
+from cclmatrix.gha.events import CALLED, at_ref, occasions, ref_matching, ref_patterns
+from cclmatrix.gha.model import Workflow, scalars
 from cclmatrix.permissions.walk import Walker
 
 DEFAULT_AUDIENCE = "sts.amazonaws.com"

@@ -11,7 +11,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from cclmatrix.errors import Place
-from cclmatrix.permissions.scopes import Block, read_block
+from cclmatrix.gha.scopes import Block, read_block
 from cclmatrix.yamlfile import Mapping, Node, Scalar, Sequence
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from cclmatrix.permissions.subjects import Assumption
+from cclmatrix.aws.subjects import Assumption
 
 ISSUER = "token.actions.githubusercontent.com"
 

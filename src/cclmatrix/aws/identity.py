@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from cclmatrix import git
+from cclmatrix.aws.trust import Identity
 from cclmatrix.errors import BadInput
-from cclmatrix.permissions.trust import Identity
 
 _NAME = re.compile(r"([\w.-]+)/([\w.-]+)", re.ASCII)
 _REMOTE_URL = re.compile(r"(?:\w+://[^/]+/|[^/]+:)([^/]+/[^/]+?)(?:\.git)?/?")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 
-from cclmatrix.permissions.evaluate import Context, value_of
-from cclmatrix.permissions.model import Job, child
-from cclmatrix.permissions.values import HIDDEN, Partial, Value, as_text, doubt_of
+from cclmatrix.expressions.evaluate import Context, value_of
+from cclmatrix.expressions.values import HIDDEN, Partial, Value, as_text, doubt_of
+from cclmatrix.gha.model import Job, child
 
 _MAX_COMBINATIONS = 1024  # GitHub runs 256 at most, but counts them after `exclude`
 _MAX_COMPARISONS = 200_000

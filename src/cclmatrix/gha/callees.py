@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from cclmatrix.errors import BadFile
-from cclmatrix.permissions.model import Action, Workflow, read_action, read_workflow
+from cclmatrix.gha.model import Action, Workflow, read_action, read_workflow
 from cclmatrix.yamlfile import Mapping, parse_yaml, read_text
 
 _REMOTE = re.compile(r"([\w.-]+/[\w.-]+)(?:/([^@]*))?@(\S+)")

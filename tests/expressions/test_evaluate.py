@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cclmatrix.permissions.evaluate import holds, interpolate
-from cclmatrix.permissions.values import Doubt, Unknown, either, options_of
+from cclmatrix.expressions.evaluate import holds, interpolate
+from cclmatrix.expressions.values import Doubt, Unknown, either, options_of
 
 CONTEXT = {
     "matrix": {"arch": "ROCm", "gpus": 4.0, "rows": [{"id": "a"}, {"id": "b"}]},
