@@ -143,6 +143,7 @@ class Launcher:
             results=dict(sorted(world.results.items())),
             backends_used=tuple(world.backends),
             operations=world.operations,
+            blind_spots=tuple(world.blind_spots.values()),
             reports_here=cluster.leads,
         )
 

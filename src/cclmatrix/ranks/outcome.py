@@ -76,6 +76,9 @@ class Outcome:
     results: Mapping[int, Any] = field(default_factory=dict)  # what each rank's entry returned
     backends_used: tuple[str, ...] = ()  # by torch's names
     operations: int = 0  # watched, over all ranks
+    # What the watch could not see, a sentence each. With any, a pass proves less than it seems to.
+    blind_spots: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # about the program: legal, but probably a mistake
     reports_here: bool = True  # of several nodes, one writes the report
     keeps_logs: bool = True
 

@@ -69,6 +69,7 @@ class WorldState:
         self.results: dict[int, Any] = {}
         self.backends: dict[str, None] = {}  # in the order of first use
         self.operations = 0
+        self.blind_spots: dict[str, str] = {}  # by the part of the watch: the first report of it
 
     def apply(self, rank: int, message: Message, now: float) -> None:
         state = self.ranks[rank]
@@ -84,6 +85,8 @@ class WorldState:
                 state.joined = True
                 for part in message["backend"].split(","):  # "cpu:gloo,cuda:nccl"
                     self.backends[part.rpartition(":")[2]] = None
+            case "blind":
+                self.blind_spots.setdefault(message["part"], message["text"])
             case "result":
                 self.results[rank] = message["value"]
             case "history":
