@@ -6,12 +6,12 @@ import base64
 import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from urllib.parse import quote
 
 import requests
 
 from cclmatrix.errors import CannotRunHere, CheckFailed
+from cclmatrix.gha.event_file import event_value
 from cclmatrix.gha.events import PULL_REQUEST_EVENTS
 from cclmatrix.remote.http import Bearer, Http, body, origin, retry_after, status_text
 from cclmatrix.report import console
@@ -82,14 +82,10 @@ def _fork() -> str | None:
     """Why a fork has no token, if a fork's pull request caused this run."""
     if os.environ.get("GITHUB_EVENT_NAME") not in PULL_REQUEST_EVENTS:
         return None
-    try:
-        event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
-        head = event["pull_request"]["head"]["repo"]
-        name = head["full_name"] if head else "since deleted"
-        ours = os.environ.get("GITHUB_REPOSITORY") or event["repository"]["full_name"]
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
-    if name == ours:
+    head = event_value("pull_request", "head")
+    ours = os.environ.get("GITHUB_REPOSITORY") or event_value("repository", "full_name")
+    name = event_value("pull_request", "head", "repo", "full_name") or "since deleted"
+    if not head or not ours or name == ours:
         return None
     return (
         f"This pull request comes from a fork ({name}), and a fork gets none whatever the workflow "

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cclmatrix import git
+from cclmatrix.gha.event_file import event_value
 from cclmatrix.jobs.state.lock import Source
 from cclmatrix.records import as_line
 from cclmatrix.report import console
@@ -91,6 +91,7 @@ def _with_github_facts(here: Source) -> Source:
         if variable("RUN_ID"):
             run_url = f"{repository}/actions/runs/{variable('RUN_ID')}"
     commit = variable("SHA") or ""
+    head = event_value("pull_request", "head", "repo", "full_name")
     return Source(
         repository=repository,
         commit=here.commit or (commit if git.OBJECT_NAME.fullmatch(commit) else None),
@@ -98,17 +99,9 @@ def _with_github_facts(here: Source) -> Source:
         folder=here.folder,
         ref=variable("REF"),
         actor=variable("ACTOR"),
-        head_repository=_head_repository(),
+        head_repository=as_line(str(head)) if head else None,
         run_url=run_url,
     )
-
-
-def _head_repository() -> str | None:
-    try:
-        event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
-        return as_line(str(event["pull_request"]["head"]["repo"]["full_name"]))
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
 
 
 def _listed(root: Path, *selection: str) -> Iterator[Path] | None:
