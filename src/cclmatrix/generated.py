@@ -16,6 +16,6 @@ def header(source: str) -> str:
 
 def is_generated(path: Path) -> bool:
     try:
-        return read_text(path, path.name).text.startswith(_MARK) and not path.name.startswith(".")
+        return read_text(path, path.name).startswith(_MARK) and not path.name.startswith(".")
     except BadFile:
         return False

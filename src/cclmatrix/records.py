@@ -1,4 +1,4 @@
-"""JSON files that travel between machines, and so are read with suspicion."""
+"""JSON files that come from other machines, and so are validated strictly."""
 
 from __future__ import annotations
 
@@ -83,5 +83,5 @@ def as_line(text: str) -> str:
 
 
 def as_unicode(text: str) -> str:
-    """Without the stand-ins that Python gives to bytes of the environment that are not UTF-8."""
+    """Without the surrogates that Python puts for bytes of the environment that are not UTF-8."""
     return text.encode(errors="replace").decode()

@@ -1,11 +1,11 @@
-"""Read YAML into nodes that know where they stand.
+"""Read YAML into nodes that remember their line and column.
 
 Scalars stay the text that was typed, so `3.10` is not 3.1 and `on` is not True.
 """
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -22,13 +22,6 @@ _CHARACTERS_PER_NODE = 100  # a long scalar, aliased often, costs as much as man
 
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _ODD_SPACE = re.compile(r"^ *(?:-|[\w-]+:)?[\xa0\u202f\u3000]", re.MULTILINE)
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 
 
 @dataclass(slots=True, eq=False)
@@ -60,21 +53,13 @@ class Mapping:
 Node = Scalar | Sequence | Mapping
 
 
-@dataclass(frozen=True)
-class Text:
-    """A file's text with its line ends untouched: `mark + text.encode(encoding)` is the file."""
-
-    text: str
-    encoding: str
-    mark: bytes
-
-
 def read_yaml(path: Path, name: str, problems: list[Problem] | None = None) -> Node:
     """Parse the file at `path`, which messages call `name`. See `parse_yaml`."""
-    return parse_yaml(read_text(path, name).text, name, problems)
+    return parse_yaml(read_text(path, name), name, problems)
 
 
-def read_text(path: Path, name: str) -> Text:
+def read_text(path: Path, name: str) -> str:
+    """The text of a UTF-8, UTF-16 or UTF-32 file, with its line ends as they are."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_FILE_BYTES + 1)
@@ -82,13 +67,12 @@ def read_text(path: Path, name: str) -> Text:
         raise _refuse(Place(name), f"cannot be read: {error.strerror}.") from None
     if len(raw) > MAX_FILE_BYTES:
         raise _refuse(Place(name), f"the file is larger than the limit of {MAX_FILE_BYTES} bytes.")
-    mark, encoding = _detect_encoding(raw)
-    body = raw[len(mark) :]
     try:
-        return Text(body.decode(encoding), encoding, mark)
+        return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
-        place = _place_after(body[: error.start].decode(encoding), name)
-        raise _refuse(place, f"this is not {encoding.upper()} text. Save it as UTF-8.") from None
+        place = _place_after(error.object[: error.start].decode(error.encoding), name)
+        cause = f"this is not {error.encoding.upper()} text. Save it as UTF-8."
+        raise _refuse(place, cause) from None
 
 
 def parse_yaml(text: str, name: str, problems: list[Problem] | None = None) -> Node:
@@ -204,25 +188,15 @@ class _Composer:
             raise _refuse(place, cause)
 
 
-def _detect_encoding(raw: bytes) -> tuple[bytes, str]:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if raw.startswith(mark):
-            return mark, encoding
-    # YAML's own rule: with no mark, the first character is ASCII, so a zero byte shows UTF-16.
-    if b"\0" in raw[:2]:
-        return b"", "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    return b"", "utf-8"
-
-
 def _syntax_problem(error: yaml.MarkedYAMLError, text: str, name: str) -> Problem:
     mark = error.problem_mark or error.context_mark
     place = Place(name, mark.line + 1, mark.column + 1) if mark else Place(name)
     line = "".join(text.splitlines()[place.line - 1 : place.line])
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return Problem(place, "this line is indented with a tab. YAML takes spaces only.")
-    # Text pasted from a web page brings these, and the parser trips only some way past one.
+    # Text pasted from a web page brings these, and the parser reports an error only later.
     if (odd := _ODD_SPACE.search(text)) and text.count("\n", 0, odd.end()) < place.line:
-        cause = "this is a no-break space, which YAML takes for a letter. Type a space."
+        cause = "this is a no-break space, which YAML reads as a letter. Type a space."
         return Problem(_place_after(text[: odd.end() - 1], name), cause)
     if "cannot start any token" in (error.problem or ""):
         first = line[place.column - 1 : place.column]

@@ -8,8 +8,7 @@ from support.loopback import Answer, Loopback
 
 from cclmatrix.backends import AMD, GLOO, NVIDIA
 from cclmatrix.errors import Place
-from cclmatrix.matrix.plan import Job, Plan, Runner, Toolkit, Torch, Workflow
-from cclmatrix.matrix.triggers import Triggers
+from cclmatrix.matrix.plan import Job, Plan, Runner, Toolkit, Torch, Triggers, Workflow
 from cclmatrix.remote.published import missing_online
 from cclmatrix.remote.wheels import ruled_out
 from cclmatrix.retry import RetryPolicy

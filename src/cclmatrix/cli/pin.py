@@ -84,7 +84,7 @@ def _store(plan: Plan, pins: dict[str, Pin]) -> None:
 
     changes = pending_changes(plan.root, render(plan, pins).files)
     path = plan.root / PINS_FILE
-    old = read_text(path, PINS_FILE).text if path.exists() else None
+    old = read_text(path, PINS_FILE) if path.exists() else None
     if old != pins_text(pins):
         changes.insert(0, Change(path=PINS_FILE, old=old, new=pins_text(pins)))
     apply_changes(plan.root, changes)

@@ -93,7 +93,7 @@ class Callees:
     def _read(self, address: Address) -> str | None:
         if address not in self._texts:
             path = self._locate(address)
-            self._texts[address] = read_text(path, str(address)).text if path else None
+            self._texts[address] = read_text(path, str(address)) if path else None
         return self._texts[address]
 
     def _locate(self, address: Address) -> Path | None:

@@ -37,7 +37,7 @@ class Linter:
         for path in paths:
             name = name_from(self._root, path)
             try:
-                findings += self._findings(name, read_text(path, name).text)
+                findings += self._findings(name, read_text(path, name))
             except BadFile as error:
                 findings += _unreadable(error.problems)
             except TooMuchWork as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 from collections.abc import Callable, Sequence
@@ -64,21 +65,25 @@ def _fix_file(
     report: Callable[[str], None],
 ) -> None:
     old = read_text(path, name)
-    new = with_grants(old.text, grants)
+    new = with_grants(old, grants)
     if new is None:
-        grants = {
-            job: block for job, block in grants.items() if with_grants(old.text, {job: block})
-        }
-        new = with_grants(old.text, grants)
+        grants = {job: block for job, block in grants.items() if with_grants(old, {job: block})}
+        new = with_grants(old, grants)
         report(f"{name}: not all fixed: an edit would change other jobs too, as through an anchor.")
     if new is None or not grants:
         return
-    _replace(path, old.mark + new.encode(old.encoding))
+    _replace(path, _encoded_like(path.read_bytes(), new))
     for job, block in grants.items():
         listed = ", ".join(f"{scope}: {level}" for scope, level in block.items())
         report(f"{name}: job '{job}' now has {{{listed}}}")
         if workflow.jobs[job.lower()].block is None:
             report("  It had the default token. If it wrote with that, add those scopes too.")
+
+
+def _encoded_like(original: bytes, text: str) -> bytes:
+    """`text` with the byte-order mark and the encoding of `original`."""
+    mark = original[: len("".encode(json.detect_encoding(original)))]
+    return mark + text.encode(json.detect_encoding(original[len(mark) :]))
 
 
 def _with_its_callers(name: str, workflows: dict[str, Workflow]) -> list[str]:

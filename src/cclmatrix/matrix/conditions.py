@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from cclmatrix.matrix.faults import Faults
-from cclmatrix.matrix.section import Section
+from cclmatrix.matrix.plan import Condition, Rule, Triggers
+from cclmatrix.matrix.section import Faults, Section
 from cclmatrix.matrix.trigger_model import OnSpec, PathSpec, RuleSpec
-from cclmatrix.matrix.triggers import Condition, Rule, Triggers
-from cclmatrix.matrix.workflow_model import ChosenSpec
+from cclmatrix.matrix.workflow_model import ConditionalSpec
 
 _FILTERS = ("branches", "tags", "paths")
 
@@ -34,13 +33,13 @@ def read_triggers(on: OnSpec, faults: Faults) -> Triggers:
                 cause = "with only '!' patterns, no file matches. Use `paths-ignore`."
                 faults.refuse(spec.place("paths"), cause)
         if event == "workflow_run" and not spec:
-            faults.miss(on.place(event), "`workflow_run` needs `workflows`.")
+            faults.missing(on.place(event), "`workflow_run` needs `workflows`.")
         kept = {key: value for key, value in settings.items() if not key.startswith("paths")}
         events[event] = kept or None
     return Triggers(events=events, paths=paths)
 
 
-def check_choice(spec: ChosenSpec, triggers: Triggers, faults: Faults) -> None:
+def check_conditions(spec: ConditionalSpec, triggers: Triggers, faults: Faults) -> None:
     """Refuse conditions that name what never starts this workflow."""
     known = ", ".join(triggers.events)
     named = [(spec.place("events", index), event) for index, event in enumerate(spec.events)]
@@ -52,9 +51,11 @@ def check_choice(spec: ChosenSpec, triggers: Triggers, faults: Faults) -> None:
             cause = "no run is for both a branch and a tag. Write two rules; either one may hold."
             faults.refuse(rule.place(), cause)
         elif _rule(rule) == Rule():
-            faults.miss(rule.place(), "a rule needs event, branch, tag, label or if.")
+            faults.missing(rule.place(), "a rule needs event, branch, tag, label or if.")
         elif rule.tag and not events_of(Condition(when=((_rule(rule),),)), triggers):
-            faults.miss(rule.place("tag"), "no tag starts this workflow. Add `push: {tags: ...}`.")
+            faults.missing(
+                rule.place("tag"), "no tag starts this workflow. Add `push: {tags: ...}`."
+            )
     for place, event in named:
         if event == "workflow_call":
             faults.refuse(place, "a called workflow sees its caller's event, not workflow_call.")
@@ -62,7 +63,7 @@ def check_choice(spec: ChosenSpec, triggers: Triggers, faults: Faults) -> None:
             faults.refuse(place, f"the event '{event}' is not in `on`, which has {known}.")
 
 
-def condition_of(layers: Iterable[ChosenSpec], inherited: Iterable[Condition]) -> Condition:
+def condition_of(layers: Iterable[ConditionalSpec], inherited: Iterable[Condition]) -> Condition:
     when: list[tuple[Rule, ...]] = []
     unless: list[Rule] = []
     for condition in inherited:

@@ -1,4 +1,4 @@
-"""Lay a file's stages over its targets to make jobs."""
+"""Make a job of each stage on each target."""
 
 from __future__ import annotations
 
@@ -8,15 +8,20 @@ from dataclasses import dataclass, replace
 from cclmatrix.backends import BACKENDS
 from cclmatrix.errors import Place
 from cclmatrix.matrix import layers, testinfra
-from cclmatrix.matrix.conditions import check_choice, condition_of, events_of, read_triggers
-from cclmatrix.matrix.demands import demands_of
-from cclmatrix.matrix.faults import Faults
+from cclmatrix.matrix.conditions import check_conditions, condition_of, events_of, read_triggers
 from cclmatrix.matrix.plan import Job, Login, Runner, Torch, Workflow
 from cclmatrix.matrix.project_model import RunnerSpec
 from cclmatrix.matrix.runners import container_on, image_version
-from cclmatrix.matrix.stages import ordered_stages
-from cclmatrix.matrix.targets import PLAIN_VARIANT, Target, check_runner, expand_targets, matched_by
-from cclmatrix.matrix.workflow_model import ChosenSpec, StageSpec, WorkflowSpec
+from cclmatrix.matrix.section import Faults
+from cclmatrix.matrix.stages import ordered_stages, resources_of
+from cclmatrix.matrix.targets import (
+    DEFAULT_VARIANT,
+    Target,
+    check_runner,
+    expand_targets,
+    matched_by,
+)
+from cclmatrix.matrix.workflow_model import ConditionalSpec, StageSpec, WorkflowSpec
 from cclmatrix.retry import RetryPolicy
 
 
@@ -34,9 +39,11 @@ def expand_workflow(
     expander = _Expander(name, spec, project, faults)
     jobs = expander.jobs()
     if not expander.triggers.events:
-        faults.miss(spec.place("on"), "`on` needs at least one event.")
+        faults.missing(spec.place("on"), "`on` needs at least one event.")
     if not jobs:
-        faults.miss(spec.place("targets"), "no jobs at all: there is no target, or none is left.")
+        faults.missing(
+            spec.place("targets"), "no jobs at all: there is no target, or none is left."
+        )
     return Workflow(
         name=name,
         title=spec.name or name,
@@ -57,19 +64,19 @@ class _Expander:
         self.name, self.spec, self.project, self.faults = name, spec, project, faults
         self.backend = BACKENDS[spec.backend]
         self.triggers = read_triggers(spec.on, faults)
-        self.made: dict[tuple[str, Target], Job] = {}
+        self.jobs_by_stage: dict[tuple[str, Target], Job] = {}
 
     def jobs(self) -> tuple[Job, ...]:
         spec, faults = self.spec, self.faults
         layers.check_layer(spec, faults)
         for layer in (*spec.targets, *spec.variants.values(), *spec.stages.values()):
             layers.check_layer(layer, faults)
-            check_choice(layer, self.triggers, faults)
+            check_conditions(layer, self.triggers, faults)
         targets = expand_targets(spec, self.project.runners, faults)
         for name, stage in ordered_stages(spec, faults).items():
             jobs = {t: self._job(name, stage, t) for t in self._targets_of(stage, targets)}
-            self.made |= {(name, t): job for t, job in self._with_unique_ids(jobs).items()}
-        return tuple({job.id: job for job in self.made.values()}.values())
+            self.jobs_by_stage |= {(name, t): job for t, job in self._with_unique_ids(jobs).items()}
+        return tuple({job.id: job for job in self.jobs_by_stage.values()}.values())
 
     def _targets_of(self, stage: StageSpec, targets: list[Target]) -> list[Target]:
         runners, faults = self.project.runners, self.faults
@@ -78,7 +85,7 @@ class _Expander:
         only = matched_by(stage.only, targets, "only", faults) if stage.only else set(targets)
         kept = only - matched_by(stage.exclude, targets, "exclude", faults)
         if only and not kept:
-            faults.miss(stage.place("exclude"), "this leaves the stage no target.")
+            faults.missing(stage.place("exclude"), "this leaves the stage no target.")
         return [target for target in targets if target in kept]
 
     def _job(self, name: str, stage: StageSpec, target: Target) -> Job:
@@ -86,14 +93,14 @@ class _Expander:
         runner = self.project.runners[stage.runner or target.runner]
         runner_spec = self.project.runner_specs[runner.name]
         variant = self.spec.variants.get(target.variant)
-        chosen = [target.spec, *([variant] if variant else []), stage]
-        stack = [self.spec, *chosen]
+        conditional = [target.spec, *([variant] if variant else []), stage]
+        stack = [self.spec, *conditional]
         needed = self._needed(stage, target)
-        condition = condition_of(chosen, (need.condition for need in needed))
-        demands = demands_of(stage, target, self.backend, runner, faults)
+        condition = condition_of(conditional, (need.condition for need in needed))
+        resources = resources_of(stage, target, self.backend, runner, faults)
         vendor = target.toolkit.vendor if target.toolkit else self.backend.vendor
-        # What rests on a disabled or unreliable build shares its lot.
-        reasons: list[ChosenSpec | Job] = [*reversed(chosen), *needed]
+        # A job inherits `disabled` and `allow-failure` from the jobs that it needs.
+        reasons: list[ConditionalSpec | Job] = [*reversed(conditional), *needed]
         job = Job(
             id=f"{name}-{self.name}-{target.id_suffix}",
             workflow=self.name,
@@ -109,26 +116,26 @@ class _Expander:
             python=target.python,
             toolkit=target.toolkit,
             image_version=image_version(target),
-            variant=target.variant if target.variant != PLAIN_VARIANT else None,
+            variant=target.variant if target.variant != DEFAULT_VARIANT else None,
             container=container_on(runner_spec, target, vendor, self.project.logins, faults),
             env=layers.merged_env(stack),
             prepare=layers.merged_scripts(stack, "prepare", retry),
             setup=layers.merged_scripts(stack, "setup", retry),
-            smoke=demands.smoke,
+            smoke=resources.smoke,
             run=layers.merged_scripts([stage], "run", retry),
             needs=tuple(need.id for need in needed),
             artifacts=stage.artifacts,
             extras=stage.extras,
             timeout=stage.timeout,
-            ranks=demands.ranks,
-            gpus=demands.gpus,
+            ranks=resources.ranks,
+            gpus=resources.gpus,
             nodes=stage.nodes,
             condition=condition,
             events=events_of(condition, self.triggers),
             allow_failure=next(filter(None, (r.allow_failure for r in reasons)), None),
             disabled=next(filter(None, (r.disabled for r in reasons)), None),
             checkout=layers.merged_checkout(stack),
-            inputs=layers.merged_inputs([runner_spec, *chosen], runner.executor, faults),
+            inputs=layers.merged_inputs([runner_spec, *conditional], runner.executor, faults),
             before=layers.merged_steps(stack, "before", target),
             after=layers.merged_steps(stack, "after", target),
         )
@@ -137,14 +144,14 @@ class _Expander:
 
     def _needed(self, stage: StageSpec, target: Target) -> list[Job]:
         for position, need in enumerate(stage.needs):
-            if (need, target) not in self.made:
-                self.faults.miss(
+            if (need, target) not in self.jobs_by_stage:
+                self.faults.missing(
                     stage.place("needs", position),
                     f"'{need}' does not run on the target {target.id_suffix}. "
                     "Limit this stage to the same targets with `only`.",
                 )
         keys = ((need, target) for need in dict.fromkeys(stage.needs))
-        return [self.made[key] for key in keys if key in self.made]
+        return [self.jobs_by_stage[key] for key in keys if key in self.jobs_by_stage]
 
     def _check(self, job: Job, stage: StageSpec, needed: list[Job]) -> None:
         faults = self.faults
@@ -157,7 +164,7 @@ class _Expander:
             )
             faults.refuse(job.place, cause)
         if job.extras and not any(need.artifacts for need in needed):
-            faults.miss(
+            faults.missing(
                 stage.place("extras"), "`extras` needs a stage in `needs` with `artifacts`."
             )
         if job.runner.executor != "plain":
@@ -165,20 +172,20 @@ class _Expander:
                 faults.refuse(job.place, cause)
 
     def _with_unique_ids(self, jobs: dict[Target, Job]) -> dict[Target, Job]:
-        """Targets that differ only by runner share a job that runs on neither, or add its name."""
-        rivals: dict[str, list[Target]] = {}
+        """Jobs with one id become one job if they are equal, and else add the runner's name."""
+        by_id: dict[str, list[Target]] = {}
         for target, job in jobs.items():
-            rivals.setdefault(job.id, []).append(target)
+            by_id.setdefault(job.id, []).append(target)
         unique = dict(jobs)
-        for job_id, targets in rivals.items():
+        for job_id, targets in by_id.items():
             first = jobs[targets[0]]
             by_runner: dict[str, Target] = {}
             for target in targets:
                 other = by_runner.setdefault(target.runner, target)
                 if other is not target:
                     cause = same_id(job_id, other.spec.place())
-                    whole = target.spec.is_whole and other.spec.is_whole
-                    self.faults.miss(target.spec.place(), cause, certain=whole)
+                    complete = target.spec.is_complete and other.spec.is_complete
+                    self.faults.missing(target.spec.place(), cause, certain=complete)
             shared = all(replace(jobs[t], place=first.place) == first for t in targets[1:])
             for t in targets:
                 unique[t] = first if shared else replace(jobs[t], id=f"{job_id}-{t.runner}")

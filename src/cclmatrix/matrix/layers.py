@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from cclmatrix.errors import did_you_mean
 from cclmatrix.matrix import testinfra
-from cclmatrix.matrix.faults import Faults
 from cclmatrix.matrix.plan import Checkout, Executor, GitHubValue, Script, Yaml
 from cclmatrix.matrix.project_model import RunnerSpec
 from cclmatrix.matrix.runners import with_placeholders_filled
+from cclmatrix.matrix.section import Faults
 from cclmatrix.matrix.targets import Target
-from cclmatrix.matrix.values import fold
-from cclmatrix.matrix.workflow_model import ChosenSpec, LayerSpec, ScriptSpec
+from cclmatrix.matrix.values import normalized
+from cclmatrix.matrix.workflow_model import ConditionalSpec, LayerSpec, ScriptSpec
 from cclmatrix.retry import RetryPolicy
 
 _SET_BY_THE_JOB = ("CCL_JOB", "CCL_BACKEND", "CCL_RANKS", "CCL_ARTIFACTS", "CCL_OUTPUT")
@@ -31,7 +31,7 @@ def check_layer(layer: LayerSpec, faults: Faults) -> None:
         elif len(given - {"local"}) > 1:
             faults.refuse(place, f"{name} takes one of `value`, `var` and `secret`.")
         elif "local" in given and not (entry.var or entry.secret):
-            faults.miss(place, f"{name} has `local`, which goes with `var` or `secret`.")
+            faults.missing(place, f"{name} has `local`, which goes with `var` or `secret`.")
         elif "${{" in entry.value:
             faults.warn(place, f"{name} holds '${{{{', which stays text. Use `var` or `secret`.")
     for key in ("prepare", "setup", "run"):
@@ -84,12 +84,12 @@ def merged_checkout(layers: Sequence[LayerSpec]) -> Checkout:
 
 
 def merged_inputs(
-    layers: Sequence[RunnerSpec | ChosenSpec], executor: Executor, faults: Faults
+    layers: Sequence[RunnerSpec | ConditionalSpec], executor: Executor, faults: Faults
 ) -> dict[str, Yaml]:
     inputs: dict[str, Yaml] = {}
     for layer in layers:
         for typed, value in layer.with_.items():
-            name = fold(typed)
+            name = normalized(typed)
             if cause := testinfra.why_input_is_wrong(executor, name, value):
                 faults.refuse(layer.place("with", typed, "[key]"), cause)
             inputs[name] = testinfra.typed_input(executor, name, value)

@@ -8,12 +8,11 @@ from typing import TypeVar
 
 from cclmatrix.errors import BadFile, BadInput, Place, Problem
 from cclmatrix.matrix.expand import Project, expand_workflow, same_id
-from cclmatrix.matrix.faults import Faults
 from cclmatrix.matrix.plan import Job, Login, Plan, Workflow, github_key
 from cclmatrix.matrix.project_model import ProjectSpec
 from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM, find_root, matrix_files
 from cclmatrix.matrix.runners import read_runner
-from cclmatrix.matrix.section import Section
+from cclmatrix.matrix.section import Faults, Section
 from cclmatrix.matrix.workflow_model import WorkflowSpec
 from cclmatrix.retry import RetryPolicy
 from cclmatrix.yamlfile import read_yaml
@@ -97,7 +96,7 @@ def _project(spec: ProjectSpec, faults: Faults) -> Project:
     if re.fullmatch(r"cclmatrix\s*(\[.*\])?", spec.tool, re.IGNORECASE):
         faults.refuse(
             spec.place("tool"),
-            "cclmatrix is on no package index, so this name could install a stranger's package. "
+            "cclmatrix is on no package index, so this name could install someone else's package. "
             "Give its git URL with a commit, or the path of a wheel.",
         )
     runners = {name: read_runner(name, runner, faults) for name, runner in spec.runners.items()}
@@ -113,7 +112,7 @@ def _project(spec: ProjectSpec, faults: Faults) -> Project:
 
 
 def _check_ids(workflows: list[Workflow], faults: Faults) -> None:
-    """Ids must differ as GitHub and a case-blind file system see them."""
+    """Ids must differ as GitHub and a case-insensitive file system see them."""
     seen: dict[str, Job] = {}
     for workflow in workflows:
         for job in workflow.jobs:

@@ -11,7 +11,6 @@ from typing import Literal
 
 from cclmatrix.backends import Backend, Vendor
 from cclmatrix.errors import BadInput, Place, Problem, did_you_mean
-from cclmatrix.matrix.triggers import Condition, Triggers
 from cclmatrix.retry import RetryPolicy
 
 Executor = Literal["plain", "test-infra-v2", "test-infra-v3"]
@@ -19,6 +18,7 @@ Yaml = None | bool | int | float | str | list["Yaml"] | dict[str, "Yaml"]
 
 DEFAULT_INDEX = "default"  # stands for pip's own configuration
 TORCH_CHANNELS = ("stable", "test", "nightly")
+FOR_A_BASE_BRANCH = ("pull_request", "merge_group")
 _TREE_PLACEHOLDER = re.compile(r"\{tree:([^{}]+)\}")
 
 
@@ -79,7 +79,7 @@ class Login:
     """How a runner signs in to an image's registry."""
 
     username: str
-    secret: str  # the name of the one that holds the password
+    secret: str  # the name of the secret that holds the password
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +102,7 @@ class GitHubValue:
 
     context: Literal["vars", "secrets"]
     name: str
-    local: str | None = None  # its value away from GitHub
+    local: str | None = None  # its value in a local run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +130,60 @@ class Checkout:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Rule:
+    """Holds when every part that is given holds; a part holds when one of its values does."""
+
+    events: tuple[str, ...] = ()
+    branches: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    expression: str | None = None
+
+    def always_holds(self, event: str) -> bool:
+        return self == Rule(events=self.events) and event in self.events
+
+    def may_hold(self, event: str, triggers: Triggers) -> bool:
+        if self.events and event not in self.events:
+            return False
+        if self.labels and event != "pull_request":
+            return False
+        if self.tags:
+            return triggers.runs_for_tags(event)
+        # A branch alone means runs on that branch; pull requests into it must be named.
+        return not self.branches or bool(self.events) or event not in FOR_A_BASE_BRANCH
+
+
+@dataclass(frozen=True, kw_only=True)
+class Condition:
+    """Holds when a rule of each group in `when` holds, and none in `unless` does."""
+
+    when: tuple[tuple[Rule, ...], ...] = ()
+    unless: tuple[Rule, ...] = ()
+
+    def always_holds(self, event: str) -> bool:
+        never_skipped = all(rule.events and event not in rule.events for rule in self.unless)
+        return never_skipped and all(
+            any(r.always_holds(event) for r in group) for group in self.when
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Triggers:
+    """What starts a workflow."""
+
+    # GitHub's `on`, without its path filters.
+    events: Mapping[str, object]
+    # By event. The last pattern that matches a file decides, and '!' leaves the file out.
+    paths: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def runs_for_tags(self, event: str) -> bool:
+        if event != "push":
+            return event not in (*FOR_A_BASE_BRANCH, "schedule", "workflow_run")
+        filters = self.events[event]
+        return not isinstance(filters, dict) or any(key.startswith("tags") for key in filters)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job:
     """One stage on one target."""
 
@@ -140,7 +194,7 @@ class Job:
     runner: Runner
     torch: Torch
     place: Place  # of the target
-    python: str | None = None  # "3.12", "3.12.4" or "3.14t"; None is the Python at hand
+    python: str | None = None  # "3.12", "3.12.4" or "3.14t"; None is the Python that runs cclmatrix
     toolkit: Toolkit | None = None  # None is torch's CPU build
     image_version: str | None = None  # the toolkit's version in the image
     variant: str | None = None

@@ -65,7 +65,7 @@ class LoginSpec(Section):
 class RunnerSpec(Section):
     """A kind of machine."""
 
-    stand_ins: ClassVar[Mapping[str, object]] = {"labels": "unknown"}
+    fallbacks: ClassVar[Mapping[str, object]] = {"labels": "unknown"}
 
     labels: OneOrMany[Constant] = Field(min_length=1, description="GitHub's runs-on.")
     executor: ExecutorName = "plain"
@@ -87,7 +87,7 @@ class RunnerSpec(Section):
 class ProjectSpec(Section):
     """What every workflow shares."""
 
-    stand_ins: ClassVar[Mapping[str, object]] = {"tool": "."}
+    fallbacks: ClassVar[Mapping[str, object]] = {"tool": "."}
 
     tool: Requirement = Field(description="How a runner installs cclmatrix: a pip requirement.")
     runners: dict[Name, RunnerSpec] = Field(min_length=1)

@@ -9,10 +9,9 @@ from collections.abc import Mapping
 from cclmatrix.backends import Vendor
 from cclmatrix.errors import Place, did_you_mean
 from cclmatrix.matrix import testinfra
-from cclmatrix.matrix.faults import Faults
 from cclmatrix.matrix.plan import Aws, Container, Login, Runner, Slurm, Yaml
 from cclmatrix.matrix.project_model import RunnerSpec
-from cclmatrix.matrix.section import Section
+from cclmatrix.matrix.section import Faults, Section
 from cclmatrix.matrix.targets import Target
 
 _PLACEHOLDERS = ("cuda", "rocm", "python", "torch", "variant")
@@ -37,7 +36,7 @@ def read_runner(name: str, spec: RunnerSpec, faults: Faults) -> Runner:
         faults.refuse(spec.place("container"), "a job in a container cannot submit to Slurm.")
     if not spec.launcher:
         for key in {"partition", "account", "launcher_flags"} & spec.model_fields_set:
-            faults.miss(
+            faults.missing(
                 spec.place(key), "this is a setting of `launcher: slurm`, which is not set."
             )
     for flag in _words(spec, "container_options", faults):
@@ -79,7 +78,7 @@ def container_on(
     )
     hashes = dict.fromkeys(container.hashed_folders, "0")
     if not re.fullmatch(r"\w[\w./:@-]*", container.image_with(hashes), re.ASCII):
-        faults.miss(owner.place("container"), f"'{image}' is not an image's name.")
+        faults.missing(owner.place("container"), f"'{image}' is not an image's name.")
     return container
 
 
@@ -105,7 +104,7 @@ def _image(template: str, target: Target, place: Place, faults: Faults) -> str:
                 place, f"unknown placeholder {{{name}}}.{did_you_mean(name, _PLACEHOLDERS)}"
             )
         elif not _value(name, target):
-            faults.miss(
+            faults.missing(
                 target.spec.place(), f"the image '{template}' needs this target's `{name}`."
             )
             faults.incomplete = True

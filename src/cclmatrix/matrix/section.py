@@ -1,8 +1,9 @@
-"""The base of every mapping in a matrix file: it validates, and remembers where it stood."""
+"""Validate the mappings of a matrix file, and collect their errors with line and column."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, ClassVar, TypeVar
 
@@ -19,7 +20,7 @@ from pydantic_core import ErrorDetails
 
 from cclmatrix import yamlfile
 from cclmatrix.errors import Place, Problem, did_you_mean
-from cclmatrix.matrix.values import Bare, fold, kind_of
+from cclmatrix.matrix.values import Unquoted, kind_of, normalized
 
 S = TypeVar("S", bound="Section")
 
@@ -35,6 +36,31 @@ _EXPECTED = {
     "none_required": "no value",
     "tuple_type": "a list",
 }
+
+
+@dataclass
+class Faults:
+    """Collects what is wrong with one matrix file, so that all of it is reported at once."""
+
+    errors: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    incomplete: bool = False  # a wrong part was left out
+
+    def refuse(self, place: Place, cause: str) -> None:
+        self.errors.append(Problem(place, cause))
+
+    def drop(self, place: Place, cause: str) -> None:
+        """Report a wrong part, which the later checks leave out."""
+        self.refuse(place, cause)
+        self.incomplete = True
+
+    def missing(self, place: Place, cause: str, *, certain: bool = False) -> None:
+        """Report that something is missing, unless an earlier error may be the cause."""
+        if certain or not self.incomplete:
+            self.refuse(place, cause)
+
+    def warn(self, place: Place, cause: str) -> None:
+        self.warnings.append(Problem(place, cause))
 
 
 class _Located(dict[str, object]):
@@ -53,7 +79,7 @@ def _allow_shorthand(schema: dict[str, Any], model: type[Section]) -> None:
 
 
 class Section(BaseModel):
-    """A wrong key is reported and then left out, so that one reading finds every fault."""
+    """The base of every model. A wrong key is reported and left out, so one run finds them all."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -64,11 +90,11 @@ class Section(BaseModel):
         alias_generator=lambda name: name.rstrip("_").replace("_", "-"),
     )
     # Takes the place of a required key that is wrong or absent, so that checking can go on.
-    stand_ins: ClassVar[Mapping[str, object]] = {}
+    fallbacks: ClassVar[Mapping[str, object]] = {}
     # The JSON types that `from_shorthand` takes, for editors.
     shorthand_types: ClassVar[tuple[str, ...]] = ()
     _node: yamlfile.Mapping | None = PrivateAttr(default=None)
-    _whole: bool = PrivateAttr(default=True)
+    _complete: bool = PrivateAttr(default=True)
 
     @classmethod
     def read(cls: type[S], node: yamlfile.Node, problems: list[Problem]) -> S | None:
@@ -95,12 +121,12 @@ class Section(BaseModel):
         return f"unknown key '{key}'." + (did_you_mean(key, keys) or f" Known: {', '.join(keys)}.")
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         """Whether it was read with no key left out."""
-        return self._whole
+        return self._complete
 
     def place(self, *path: str | int) -> Place:
-        """Where the value at `path` stands, or the nearest thing around it."""
+        """The position of the value at `path`, or of its nearest parent."""
         return _locate(self._node, path) if self._node else Place("matrix")
 
     @model_validator(mode="wrap")
@@ -121,18 +147,18 @@ class Section(BaseModel):
             wrong = {error["loc"][0] for error in failure.errors() if error["loc"]}
             usable = {key: item for key, item in fields.items() if key not in wrong}
             try:
-                section = handler({**cls.stand_ins, **usable})
+                section = handler({**cls.fallbacks, **usable})
             except ValidationError:
                 raise _AlreadyReported from None
-        section._node, section._whole = node, len(problems) == problems_before
+        section._node, section._complete = node, len(problems) == problems_before
         return section
 
     @classmethod
     def _known_fields(cls, value: _Located, problems: list[Problem]) -> dict[str, object]:
         fields: dict[str, object] = {}
         for typed, item in value.items():
-            key, place = _keys(cls).get(fold(typed)), value.node.key_places[typed]
-            if fold(typed).startswith("x-"):  # a place to keep anchors
+            key, place = _keys(cls).get(normalized(typed)), value.node.key_places[typed]
+            if normalized(typed).startswith("x-"):  # a place to keep anchors
                 continue
             if key is None:
                 problems.append(Problem(place, cls.why_unknown(typed)))
@@ -146,13 +172,13 @@ class Section(BaseModel):
 
 @cache
 def _keys(model: type[Section]) -> dict[str, str]:
-    keys = (field.alias or name.rstrip("_") for name, field in model.model_fields.items())
-    return {fold(key): key for key in keys}
+    keys = (info.alias or name.rstrip("_") for name, info in model.model_fields.items())
+    return {normalized(key): key for key in keys}
 
 
 @cache
 def _mapping_keys(model: type[Section]) -> set[str | None]:
-    return {field.alias for field in model.model_fields.values() if field.default == {}}
+    return {info.alias for info in model.model_fields.values() if info.default == {}}
 
 
 def _data(node: yamlfile.Node) -> object:
@@ -162,7 +188,7 @@ def _data(node: yamlfile.Node) -> object:
         return [_data(item) for item in node.items]
     if node.is_null:
         return None
-    return node.text if node.style else Bare(node.text)
+    return node.text if node.style else Unquoted(node.text)
 
 
 def _locate(node: yamlfile.Node, path: tuple[str | int, ...]) -> Place:
@@ -170,7 +196,7 @@ def _locate(node: yamlfile.Node, path: tuple[str | int, ...]) -> Place:
         if isinstance(node, yamlfile.Sequence) and isinstance(step, int):
             node = node.items[step] if step < len(node.items) else node
         elif isinstance(node, yamlfile.Mapping) and isinstance(step, str):
-            alike = (key for key in node.values if fold(key) == fold(step))
+            alike = (key for key in node.values if normalized(key) == normalized(step))
             key = step if step in node.values else next(alike, None)
             if key is None:
                 break

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from cclmatrix.backends import AMD, BACKENDS, NVIDIA
 from cclmatrix.errors import Place, did_you_mean
-from cclmatrix.matrix.faults import Faults
 from cclmatrix.matrix.plan import Toolkit, Torch
-from cclmatrix.matrix.workflow_model import AxesSpec, TargetSpec, WorkflowSpec
+from cclmatrix.matrix.section import Faults
+from cclmatrix.matrix.workflow_model import SelectorSpec, TargetSpec, WorkflowSpec
 
 MAX_JOBS = 5000  # of one workflow
-PLAIN_VARIANT = "default"  # adds nothing to the id
-_AXES = tuple(AxesSpec.model_fields)
+DEFAULT_VARIANT = "default"  # adds nothing to the id
+_AXES = tuple(SelectorSpec.model_fields)
 _TORCH_INDEX = "https://download.pytorch.org/whl"
 
 
@@ -42,7 +42,7 @@ class Target:
             self.rocm and f"rocm{self.rocm}",
             self.python and f"py{self.python}",
             self.torch,
-            self.variant if self.variant != PLAIN_VARIANT else None,
+            self.variant if self.variant != DEFAULT_VARIANT else None,
         )
         return "-".join(filter(None, parts))
 
@@ -57,7 +57,7 @@ class Target:
             tag = f"test/{tag}"
         return self.spec.index or (f"{_TORCH_INDEX}/{tag}",)
 
-    def matches(self, selector: AxesSpec) -> bool:
+    def matches(self, selector: SelectorSpec) -> bool:
         wanted = ((getattr(self, axis), getattr(selector, axis)) for axis in _AXES)
         return all(value in values for value, values in wanted if values)
 
@@ -71,13 +71,13 @@ def expand_targets(spec: WorkflowSpec, runners: Collection[str], faults: Faults)
         return []
     rows = [row for row in spec.targets if _can_work(row, spec, runners, faults)]
     targets = [target for row in rows for target in _multiply(row)]
-    whole = 0 < len(rows) == len(spec.targets) and all(row.is_whole for row in rows)
-    excluded = matched_by(spec.exclude, targets, "exclude", faults, all_known=whole)
+    complete = 0 < len(rows) == len(spec.targets) and all(row.is_complete for row in rows)
+    excluded = matched_by(spec.exclude, targets, "exclude", faults, all_known=complete)
     return [target for target in targets if target not in excluded]
 
 
 def matched_by(
-    selectors: Iterable[AxesSpec],
+    selectors: Iterable[SelectorSpec],
     targets: list[Target],
     key: str,
     faults: Faults,
@@ -89,11 +89,11 @@ def matched_by(
     for selector in selectors:
         picked = {target for target in targets if target.matches(selector)}
         if not selector.model_fields_set:
-            faults.miss(selector.place(), f"an empty `{key}` entry would match every target.")
+            faults.missing(selector.place(), f"an empty `{key}` entry would match every target.")
         elif not picked:
             why = _why_no_match(selector, targets)
             cause = f"this `{key}` entry matches no target: {why}"
-            faults.miss(selector.place(), cause, certain=all_known)
+            faults.missing(selector.place(), cause, certain=all_known)
             faults.incomplete |= key == "only"
         else:
             matched |= picked
@@ -108,7 +108,7 @@ def check_runner(name: str, place: Place, runners: Collection[str], faults: Faul
 
 
 def _axes(row: TargetSpec) -> dict[str, tuple[str | None, ...]]:
-    defaults = {"torch": "stable", "variant": PLAIN_VARIANT}
+    defaults = {"torch": "stable", "variant": DEFAULT_VARIANT}
     return {axis: getattr(row, axis) or (defaults.get(axis),) for axis in _AXES}
 
 
@@ -122,15 +122,15 @@ def _can_work(
 ) -> bool:
     errors_before = len(faults.errors)
     if not row.runner:
-        faults.miss(row.place("runner"), "a target needs a runner.")
+        faults.missing(row.place("runner"), "a target needs a runner.")
     for position, name in enumerate(row.runner):
         check_runner(name, row.place("runner", position), runners, faults)
     for position, name in enumerate(row.variant):
-        if spec.variants and name not in (*spec.variants, PLAIN_VARIANT):
+        if spec.variants and name not in (*spec.variants, DEFAULT_VARIANT):
             hint = did_you_mean(name, spec.variants)
             faults.drop(row.place("variant", position), f"unknown variant '{name}'.{hint}")
     _check_toolkit(row, spec, faults)
-    has_toolkit = row.cuda or row.rocm or row.is_whole
+    has_toolkit = row.cuda or row.rocm or row.is_complete
     return bool(row.runner and has_toolkit) and len(faults.errors) == errors_before
 
 
@@ -150,11 +150,11 @@ def _check_toolkit(row: TargetSpec, spec: WorkflowSpec, faults: Faults) -> None:
     if len(given) > 1 and not backend.vendor:
         faults.drop(row.place("rocm"), "a target has `cuda` or `rocm`, not both.")
     if backend.vendor and not given and index_is_implied:
-        faults.miss(
+        faults.missing(
             row.place(),
             f"this {backend.title} target needs `{backend.vendor.toolkit}`, "
             "or it would get torch's CPU build.",
-            certain=row.is_whole,
+            certain=row.is_complete,
         )
         faults.incomplete = True
     if row.index and not from_index:
@@ -168,7 +168,7 @@ def _check_toolkit(row: TargetSpec, spec: WorkflowSpec, faults: Faults) -> None:
             )
 
 
-def _why_no_match(selector: AxesSpec, targets: list[Target]) -> str:
+def _why_no_match(selector: SelectorSpec, targets: list[Target]) -> str:
     for axis in _AXES:
         wanted = getattr(selector, axis)
         present = sorted({getattr(target, axis) for target in targets} - {None})

@@ -38,7 +38,7 @@ _V3_INPUTS: dict[str, type] = {
     "upload-artifact-to-s3": bool,
     "use-custom-docker-registry": bool,
 }
-_FREE_INPUTS = {
+_USER_INPUTS = {
     "test-infra-v2": {
         **_V3_INPUTS,
         "docker-build-dir": str,
@@ -56,7 +56,7 @@ def default_image(toolkit: Toolkit | None, version: str | None) -> str:
 def why_input_is_wrong(executor: Executor, name: str, value: Yaml) -> str | None:
     if executor == "plain":
         return "`with` holds inputs for a test-infra executor, and this runner's is plain."
-    known = _FREE_INPUTS[executor]
+    known = _USER_INPUTS[executor]
     if name in _DERIVED_INPUTS:
         return f"the input '{name}' follows from {_DERIVED_INPUTS[name]}. Set that instead."
     if name not in known:
@@ -71,7 +71,7 @@ def why_input_is_wrong(executor: Executor, name: str, value: Yaml) -> str | None
 
 def typed_input(executor: Executor, name: str, value: Yaml) -> Yaml:
     """GitHub refuses a number where a callee declares a string."""
-    if _FREE_INPUTS.get(executor, {}).get(name) is str and not isinstance(value, str):
+    if _USER_INPUTS.get(executor, {}).get(name) is str and not isinstance(value, str):
         return str(value).lower()
     return value
 
@@ -91,7 +91,7 @@ def what_callee_cannot_do(job: Job, needed: list[Job]) -> Iterator[str]:
     builds = [need for need in needed if need.artifacts]
     if len(builds) > 1:
         stages = " and ".join(f"'{need.stage}'" for need in builds)
-        yield f"{executor} downloads one artifact, but {stages} each hand one over."
+        yield f"{executor} downloads one artifact, but {stages} each upload one."
     has_own_image = job.container and job.container.image != default_image(None, None)
     if job.gpus and not job.toolkit and not (job.vendor and has_own_image):
         yield f"{executor} needs the target's `cuda` or `rocm` to choose an image with GPUs."

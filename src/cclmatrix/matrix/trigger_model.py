@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJso
 
 from cclmatrix.errors import did_you_mean
 from cclmatrix.matrix.section import Section
-from cclmatrix.matrix.values import Constant, Line, OneOrMany, RawYaml, fold, line, text
+from cclmatrix.matrix.values import Constant, Line, OneOrMany, RawYaml, line, normalized, text
 
 _CRON_FIELDS = (
     ("minute", 0, 59),
@@ -59,13 +59,13 @@ def _expression(value: object) -> str:
 
 def _event(value: object) -> str:
     typed = line(value)
-    name = fold(typed).replace("-", "_")
+    name = normalized(typed).replace("-", "_")
     if name not in OnSpec.model_fields:
         raise ValueError(OnSpec.why_unknown(typed))
     return name
 
 
-ActivityType = Annotated[Line, AfterValidator(lambda word: fold(word).replace("-", "_"))]
+ActivityType = Annotated[Line, AfterValidator(lambda word: normalized(word).replace("-", "_"))]
 Event = Annotated[str, BeforeValidator(_event)]
 RefPattern = Annotated[Line, AfterValidator(_ref_pattern)]
 
@@ -149,7 +149,7 @@ class OnSpec(Section):
 
     @classmethod
     def why_unknown(cls, key: str) -> str:
-        if fold(key) == "pull-request-target":
+        if normalized(key) == "pull-request-target":
             return (
                 "pull_request_target would run a fork's code with this repository's tokens. "
                 "Use pull_request, or push the reviewed commit to a branch or tag."

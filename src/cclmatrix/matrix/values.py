@@ -16,16 +16,16 @@ T = TypeVar("T")
 
 _SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _DURATION_PART = r"(\d+(?:\.\d+)?) *(ms|d|h|m|s)(?:ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?|ays?)? *"
-_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _TORCH_WORDS = (*TORCH_CHANNELS, "preinstalled", "none")
 
 
-class Bare(str):
-    """A scalar typed without quotes, which YAML might have read as a number or a truth value."""
+class Unquoted(str):
+    """A scalar typed without quotes, which YAML might have read as a number or a boolean."""
 
 
-def fold(word: str) -> str:
-    """Our own words compare without regard to letter case, or to `_` against `-`."""
+def normalized(word: str) -> str:
+    """Keys and keywords are compared ignoring case, and with `_` equal to `-`."""
     return word.strip().lower().replace("_", "-")
 
 
@@ -37,9 +37,9 @@ def kind_of(value: object) -> str:
     return "a mapping" if isinstance(value, dict) else "a list"
 
 
-def truth(value: object) -> bool | None:
-    """What a word such as `true` or `no` says; None for anything else."""
-    return _TRUTH.get(value.lower()) if isinstance(value, str) else None
+def boolean(value: object) -> bool | None:
+    """The boolean for a word such as `true` or `no`; None for anything else."""
+    return _BOOLEANS.get(value.lower()) if isinstance(value, str) else None
 
 
 def text(value: object) -> str:
@@ -69,7 +69,7 @@ def one_of(*words: str) -> BeforeValidator:
     def choose(value: object) -> str:
         typed = line(value)
         for word in words:
-            if fold(word) == fold(typed):
+            if normalized(word) == normalized(typed):
                 return word
         hint = did_you_mean(typed, words)
         raise ValueError(f"'{typed}' is not one of {', '.join(words)}.{hint}")
@@ -140,7 +140,7 @@ def _torch(value: object) -> str:
 
 def _index(value: object) -> str:
     typed = line(value)
-    if fold(typed) == DEFAULT_INDEX:
+    if normalized(typed) == DEFAULT_INDEX:
         return DEFAULT_INDEX
     if not re.fullmatch(r"(https?|file)://\S+", typed):
         hint = did_you_mean(typed, [DEFAULT_INDEX])
@@ -168,9 +168,9 @@ def _yaml(value: object) -> object:
         return {key: _yaml(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_yaml(item) for item in value]
-    if isinstance(value, Bare) and value.lower() in ("true", "false"):
+    if isinstance(value, Unquoted) and value.lower() in ("true", "false"):
         return value.lower() == "true"
-    if isinstance(value, Bare) and re.fullmatch(r"0|-?[1-9][0-9]{0,14}", value):
+    if isinstance(value, Unquoted) and re.fullmatch(r"0|-?[1-9][0-9]{0,14}", value):
         return int(value)
     return None if value is None else text(value)
 

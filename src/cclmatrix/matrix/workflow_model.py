@@ -12,7 +12,6 @@ from cclmatrix.matrix.project_model import RetrySpec
 from cclmatrix.matrix.section import Section
 from cclmatrix.matrix.trigger_model import Event, OnSpec, RuleSpec
 from cclmatrix.matrix.values import (
-    Bare,
     Constant,
     CudaVersion,
     Duration,
@@ -27,27 +26,28 @@ from cclmatrix.matrix.values import (
     RocmVersion,
     Text,
     TorchRequest,
+    Unquoted,
     VariableName,
+    boolean,
     line,
     matching,
     one_of,
-    truth,
 )
 
 _GITHUB_VALUE = re.compile(r"\$\{\{\s*(var|secret)s\.(\w+)\s*\}\}", re.IGNORECASE)
 
 
 def _reason(value: object) -> str | None:
-    if value is None or truth(value) is False:
+    if value is None or boolean(value) is False:
         return None
-    if truth(value):
+    if boolean(value):
         raise ValueError("give the reason instead of 'true'. `list` and the gate show it.")
     return line(" ".join(value.split()) if isinstance(value, str) else value)
 
 
 def _switch(value: object) -> object:
     """`true` stands for a section with every default, and `false` for none."""
-    return {True: {}, False: None}[choice] if (choice := truth(value)) is not None else value
+    return {True: {}, False: None}[choice] if (choice := boolean(value)) is not None else value
 
 
 def _smoke(value: object) -> object:
@@ -55,7 +55,9 @@ def _smoke(value: object) -> object:
 
 
 def _retry(value: object) -> object:
-    return {"attempts": value} if isinstance(value, Bare) and value.isdigit() else _switch(value)
+    return (
+        {"attempts": value} if isinstance(value, Unquoted) and value.isdigit() else _switch(value)
+    )
 
 
 def _positive(seconds: float) -> float:
@@ -83,7 +85,7 @@ class EnvSpec(Section):
     value: Text = ""
     var: VariableName | None = None
     secret: VariableName | None = None
-    local: Text | None = Field(None, description="The value away from GitHub.")
+    local: Text | None = Field(None, description="The value in a local run.")
 
     @classmethod
     def from_shorthand(cls, value: object) -> dict[str, object]:
@@ -135,7 +137,7 @@ class CheckoutSpec(Section):
     lfs: bool = False
 
 
-class AxesSpec(Section):
+class SelectorSpec(Section):
     """Picks the targets that have one of the values of each key given."""
 
     runner: OneOrMany[Name] = ()
@@ -158,7 +160,7 @@ class LayerSpec(Section):
     checkout: CheckoutSpec | None = None
 
 
-class ChosenSpec(LayerSpec):
+class ConditionalSpec(LayerSpec):
     """When a target, a variant or a stage runs."""
 
     events: OneOrMany[Event] = ()
@@ -169,16 +171,16 @@ class ChosenSpec(LayerSpec):
     with_: dict[Line, RawYaml] = Field({}, description="Inputs for a test-infra executor.")
 
 
-class VariantSpec(ChosenSpec):
-    """A named flavour of a target."""
+class VariantSpec(ConditionalSpec):
+    """A named variation of a target."""
 
     shorthand_types: ClassVar[tuple[str, ...]] = ("null",)
 
 
-class TargetSpec(ChosenSpec, AxesSpec):
+class TargetSpec(ConditionalSpec, SelectorSpec):
     """Where jobs run. Lists of runner, cuda, rocm, python, torch and variant multiply."""
 
-    stand_ins: ClassVar[Mapping[str, object]] = {"runner": []}
+    fallbacks: ClassVar[Mapping[str, object]] = {"runner": []}
 
     runner: OneOrMany[Name]
     index: OneOrMany[Index] = Field((), description="Where torch comes from, tried in order.")
@@ -188,7 +190,7 @@ class TargetSpec(ChosenSpec, AxesSpec):
     )
 
 
-class StageSpec(ChosenSpec):
+class StageSpec(ConditionalSpec):
     """What runs on each target."""
 
     shorthand_types: ClassVar[tuple[str, ...]] = ("null",)
@@ -200,8 +202,8 @@ class StageSpec(ChosenSpec):
     extras: OneOrMany[Name] = Field((), description="Extras of the wheels that `needs` built.")
     timeout: Timeout = 3600
     runner: Name | None = Field(None, description="Replaces the target's runner.")
-    only: OneOrMany[AxesSpec] = ()
-    exclude: OneOrMany[AxesSpec] = ()
+    only: OneOrMany[SelectorSpec] = ()
+    exclude: OneOrMany[SelectorSpec] = ()
     ranks: int | None = Field(None, ge=1, le=4096, description="CCL_RANKS, and smoke's default.")
     gpus: int | None = Field(None, ge=0, description="The fewest GPUs that it can run with.")
     nodes: int = Field(1, ge=1, le=4096)
@@ -210,7 +212,7 @@ class StageSpec(ChosenSpec):
 class WorkflowSpec(LayerSpec):
     """One GitHub workflow."""
 
-    stand_ins: ClassVar[Mapping[str, object]] = {"backend": "gloo", "on": {}, "targets": []}
+    fallbacks: ClassVar[Mapping[str, object]] = {"backend": "gloo", "on": {}, "targets": []}
 
     backend: Annotated[Literal["gloo", "nccl", "rccl"], one_of("gloo", "nccl", "rccl")]
     name: Constant | None = Field(
@@ -219,7 +221,7 @@ class WorkflowSpec(LayerSpec):
     output: FileName | None = Field(None, description="Its file in .github/workflows.")
     on: OnSpec
     targets: OneOrMany[TargetSpec]
-    exclude: OneOrMany[AxesSpec] = ()
+    exclude: OneOrMany[SelectorSpec] = ()
     variants: dict[Name, VariantSpec] = Field({})
     stages: dict[Name, StageSpec] = Field({})
     forks: Annotated[Literal["pass", "fail"], one_of("pass", "fail")] = Field(

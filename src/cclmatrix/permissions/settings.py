@@ -34,7 +34,7 @@ def read_settings(root: Path) -> Settings:
     names = [name for name in SETTINGS_FILES if (root / name).exists()]
     if len(names) > 1:
         raise BadFile([Problem(Place(names[1]), f"{names[0]} exists too. Keep one of them.")])
-    source = read_text(root / names[0], names[0]).text if names else ""
+    source = read_text(root / names[0], names[0]) if names else ""
     if is_blank(source):
         return Settings()
     problems: list[Problem] = []

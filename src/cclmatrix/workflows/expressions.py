@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from cclmatrix.matrix.plan import Workflow
-from cclmatrix.matrix.triggers import FOR_A_BASE_BRANCH, Condition, Rule
+from cclmatrix.matrix.plan import FOR_A_BASE_BRANCH, Condition, Rule, Workflow
 from cclmatrix.workflows.yamltext import Evaluated, Verbatim, scalar
 
 _LONGEST_LINE = 88

@@ -92,4 +92,4 @@ def _generated_files(root: Path) -> Iterator[tuple[str, str]]:
     for pattern in _OUR_PLACES:
         for path in filter(is_generated, root.glob(pattern)):
             name = path.relative_to(root).as_posix()
-            yield name, read_text(path, name).text.replace("\r\n", "\n")  # as Windows checks it out
+            yield name, read_text(path, name).replace("\r\n", "\n")  # as Windows checks it out

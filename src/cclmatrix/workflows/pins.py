@@ -97,7 +97,7 @@ def read_pins(root: Path) -> dict[str, Pin]:
     if not path.exists():
         return {}
     try:
-        document = json.loads(read_text(path, PINS_FILE).text)
+        document = json.loads(read_text(path, PINS_FILE))
     except json.JSONDecodeError as error:
         place = Place(PINS_FILE, error.lineno, error.colno)
         raise BadFile([Problem(place, f"not valid JSON: {error.msg}.")]) from None
