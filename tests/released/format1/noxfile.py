@@ -1,0 +1,3 @@
+from cclmatrix.nox import register
+
+register()
