@@ -10,7 +10,7 @@ from cclmatrix.jobs.install.environment import Environment
 from cclmatrix.jobs.install.interpreter import describe
 from cclmatrix.jobs.install.pip import Pip
 from cclmatrix.jobs.process.shell import Shell
-from cclmatrix.jobs.process.supervisor import Supervisor
+from cclmatrix.jobs.process.supervisor import JobSupervisor
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.retry import RetryPolicy
 
@@ -51,7 +51,7 @@ def shell(tmp_path):
     root, scratch = tmp_path / "my project", tmp_path / "scratch folder"
     root.mkdir(exist_ok=True)
     scratch.mkdir()
-    supervisor = Supervisor(Secrets(), seconds=300)
+    supervisor = JobSupervisor(Secrets(), seconds=300)
     yield Shell(supervisor, root=root, env=os.environ, scratch=scratch)
     with suppress(ValueError):  # the test closed it
         supervisor.close()

@@ -8,7 +8,7 @@ from support.loopback import Answer
 
 from cclmatrix.errors import CannotRunHere
 from cclmatrix.matrix.plan import Checkout
-from cclmatrix.repro.checkout import Commit
+from cclmatrix.repro.checkout import GitCommit
 from cclmatrix.repro.snapshot import take_snapshot
 
 
@@ -24,7 +24,7 @@ def test_a_commit_that_is_here_is_not_fetched_and_the_clone_is_only_read(clone, 
     clone.commit("Go on", {"code": "new"})
     clone.write({"code": "unsaved"})
     before = files_below(clone.root)
-    Commit(name=old, repository=f"{github.url}/acme/ccl", clone=clone.root).check_out(
+    GitCommit(name=old, repository=f"{github.url}/acme/ccl", clone=clone.root).check_out(
         tmp_path / "c"
     )
     assert (tmp_path / "c/code").read_text() == "old"
@@ -37,20 +37,20 @@ def test_a_merge_commit_that_no_branch_holds_is_fetched(upstream, tmp_path):
     upstream.git("switch", "--detach")
     merge = upstream.commit("Merge", {"code": "merged"})
     upstream.git("update-ref", "refs/pull/7/merge", merge)
-    Commit(name=merge, repository=str(upstream.root), clone=mine.root).check_out(tmp_path / "c")
+    GitCommit(name=merge, repository=str(upstream.root), clone=mine.root).check_out(tmp_path / "c")
     assert (tmp_path / "c/code").read_text() == "merged"
 
 
 def test_the_users_own_address_for_the_repository_comes_first(upstream, clone, tmp_path):
     clone.git("remote", "add", "mine", f"file://{upstream.root}/")
     head, closed_to_us = upstream.git("rev-parse", "HEAD"), f"{upstream.root}.git"
-    Commit(name=head, repository=closed_to_us, clone=clone.root).check_out(tmp_path / "c")
+    GitCommit(name=head, repository=closed_to_us, clone=clone.root).check_out(tmp_path / "c")
     assert (tmp_path / "c/code").read_text() == "one"
 
 
 def test_a_private_repository_is_offered_the_token_last(github, tmp_path):
     github.answer = lambda request: Answer(404)
-    commit = Commit(name="a" * 40, repository=f"{github.url}/acme/ccl", clone=None)
+    commit = GitCommit(name="a" * 40, repository=f"{github.url}/acme/ccl", clone=None)
     with pytest.raises(CannotRunHere, match="use --here") as caught:
         commit.check_out(tmp_path / "c")
     basic = base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode()
@@ -62,11 +62,11 @@ def test_a_private_repository_is_offered_the_token_last(github, tmp_path):
 @pytest.mark.parametrize("address", ["ext::true", "helper://x", "ssh://-V/x", "-V:x"])
 def test_git_is_given_only_ordinary_addresses(tmp_path, address):
     with pytest.raises(CannotRunHere, match="no address that git may be given"):
-        Commit(name="a" * 40, repository=address, clone=None).check_out(tmp_path / "c")
+        GitCommit(name="a" * 40, repository=address, clone=None).check_out(tmp_path / "c")
 
 
 def test_edits_in_an_earlier_checkout_are_kept_and_mentioned(upstream, tmp_path, capsys):
-    commit = Commit(name=upstream.git("rev-parse", "HEAD"), repository=None, clone=upstream.root)
+    commit = GitCommit(name=upstream.git("rev-parse", "HEAD"), repository=None, clone=upstream.root)
     commit.check_out(tmp_path / "c")
     (tmp_path / "c/code").write_text("print(rank)")
     commit.check_out(tmp_path / "c")
@@ -81,7 +81,7 @@ def test_history_tags_and_submodules_follow_the_jobs_checkout(
     clone.commit("Start")
     clone.git("tag", "v1")
     clone.git("submodule", "add", "../upstream", "vendored")
-    commit = Commit(name=clone.commit("Vendor"), repository=str(clone.root), clone=clone.root)
+    commit = GitCommit(name=clone.commit("Vendor"), repository=str(clone.root), clone=clone.root)
     folder = tmp_path / "c"
     commit.check_out(folder)
     commit.complete(folder, Checkout())
@@ -103,7 +103,7 @@ def test_a_snapshot_has_todays_sources_and_no_leftovers(clone, tmp_path):
 
 
 def test_large_files_without_git_lfs_are_refused_with_the_cause(upstream, tmp_path, monkeypatch):
-    commit = Commit(name=upstream.git("rev-parse", "HEAD"), repository=None, clone=upstream.root)
+    commit = GitCommit(name=upstream.git("rev-parse", "HEAD"), repository=None, clone=upstream.root)
     commit.check_out(tmp_path / "c")
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/git").symlink_to(shutil.which("git"))

@@ -11,7 +11,7 @@ from support.projects import run_module
 
 from cclmatrix.matrix.load import load_plan
 from cclmatrix.repro.built import gather
-from cclmatrix.repro.original import Downloads, Original
+from cclmatrix.repro.original import Downloads, OriginalRun
 
 BUILD, TEST = "build-gloo-none", "test-gloo-none"
 MATRIX = """
@@ -117,7 +117,9 @@ def test_another_build_is_not_taken_for_the_one_that_was_tested(ci, run, tmp_pat
     def is_spared(folder):
         downloads = Downloads(folder=folder, max_bytes=10**6)
         needs = [load_plan(ci.root).job(BUILD)]
-        return gather(Original(lock=lock, folder=folder / TEST), needs, downloads, folder / "built")
+        return gather(
+            OriginalRun(lock=lock, folder=folder / TEST), needs, downloads, folder / "built"
+        )
 
     assert is_spared(tmp_path / "with both attempts")
     del run.artifacts[-1]

@@ -13,7 +13,7 @@ from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.report import console
 
 if TYPE_CHECKING:
-    from cclmatrix.repro.original import Downloads, Original
+    from cclmatrix.repro.original import Downloads, OriginalRun
 
 
 @click.command("repro", short_help="Run a finished CI job again here.")
@@ -70,7 +70,7 @@ def command(
       cclmatrix repro .cclmatrix/test-gloo-2.13.0/lock.json --shell
     """
     from cclmatrix import git
-    from cclmatrix.jobs.state.workspace import make_state_folder, state_folder
+    from cclmatrix.jobs.state.paths import make_state_folder, state_folder
     from cclmatrix.matrix.root import find_root
     from cclmatrix.repro.original import Downloads, from_path
     from cclmatrix.repro.reproduce import Reproduction
@@ -100,11 +100,11 @@ def command(
     reproduction.run()
 
 
-def _from_url(url: str, job_id: str | None, downloads: Downloads) -> Original:
+def _from_url(url: str, job_id: str | None, downloads: Downloads) -> OriginalRun:
     from cclmatrix.remote.github import GitHub
     from cclmatrix.remote.links import parse_link
     from cclmatrix.remote.runs import Runs
-    from cclmatrix.repro.failures import find_jobs
+    from cclmatrix.repro.ci_jobs import find_jobs
     from cclmatrix.repro.original import from_github
 
     link = parse_link(url)

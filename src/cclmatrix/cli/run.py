@@ -74,7 +74,7 @@ def command(
     """
     from cclmatrix.jobs.dry_run import show_dry_run
     from cclmatrix.jobs.groups import NothingRan, run_group
-    from cclmatrix.jobs.runner import Runner
+    from cclmatrix.jobs.runner import JobRunner
     from cclmatrix.matrix.load import load_plan
 
     plan = load_plan()
@@ -94,7 +94,7 @@ def command(
         artifacts=artifacts,
         results=results,
     )
-    runner = Runner(plan, options)
+    runner = JobRunner(plan, options)
     try:
         if dry_run:
             show_dry_run(jobs, runner, as_group=as_group)

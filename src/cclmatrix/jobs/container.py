@@ -16,11 +16,11 @@ from cclmatrix.errors import CheckFailed
 from cclmatrix.jobs.host.machine import Machine
 from cclmatrix.jobs.inside import Order
 from cclmatrix.jobs.install.downloads import download
-from cclmatrix.jobs.journal import Journal
+from cclmatrix.jobs.lock_writer import LockWriter
 from cclmatrix.jobs.own_wheel import write_own_wheel
 from cclmatrix.jobs.process.shell import Shell
-from cclmatrix.jobs.process.supervisor import Supervisor, uninterrupted
-from cclmatrix.jobs.state.assignment import Assignment
+from cclmatrix.jobs.process.supervisor import JobSupervisor, uninterrupted
+from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import Image, read_lock
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.jobs.state.variables import library_settings
@@ -53,37 +53,35 @@ def container_flags(job: Job, machine: Machine) -> list[str]:
 
 
 def execute_in_container(
-    assignment: Assignment, journal: Journal, machine: Machine, secrets: Secrets
+    context: RunContext, lock_writer: LockWriter, machine: Machine, secrets: Secrets
 ) -> None:
     engine = machine.engine.program
     assert engine
-    journal.begin("container")
-    supervisor = Supervisor(secrets, assignment.job.timeout)
+    lock_writer.begin("container")
+    supervisor = JobSupervisor(secrets, context.job.timeout)
     try:
-        shell = Shell(
-            supervisor, root=assignment.root, env=os.environ, scratch=assignment.workspace.scratch
-        )
+        shell = Shell(supervisor, root=context.root, env=os.environ, scratch=context.paths.scratch)
         with shell.step("image"):
-            image = _provide_image(assignment, engine, shell)
-        journal.note(image=image)
-        flags = container_flags(assignment.job, machine)
-        _run(replace(assignment, image=image), engine, flags, shell)
+            image = _provide_image(context, engine, shell)
+        lock_writer.update(image=image)
+        flags = container_flags(context.job, machine)
+        _run(replace(context, image=image), engine, flags, shell)
     finally:
         with uninterrupted():
             supervisor.close()
-            journal.lock = read_lock(assignment.workspace.lock)
-    if journal.lock.status == "unfinished":
+            lock_writer.lock = read_lock(context.paths.lock)
+    if lock_writer.lock.status == "unfinished":
         raise CheckFailed("the container ended before the job did")
 
 
-def _provide_image(assignment: Assignment, engine: str, shell: Shell) -> Image:
-    assert assignment.job.container
-    pins = assignment.options.pins
-    name = (pins and pins.image) or image_name(assignment.job.container, assignment.root)
+def _provide_image(context: RunContext, engine: str, shell: Shell) -> Image:
+    assert context.job.container
+    pins = context.options.pins
+    name = (pins and pins.image) or image_name(context.job.container, context.root)
     inspect = [engine, "image", "inspect", "--format", "{{json .RepoDigests}}", name]
-    if assignment.options.refresh or capture(inspect).returncode:
+    if context.options.refresh or capture(inspect).returncode:
         try:
-            download(f"pulling {name}", [engine, "pull", name], shell, assignment.retry)
+            download(f"pulling {name}", [engine, "pull", name], shell, context.retry)
         except CheckFailed as error:
             if capture(inspect).returncode:
                 raise
@@ -94,49 +92,49 @@ def _provide_image(assignment: Assignment, engine: str, shell: Shell) -> Image:
     return Image(name=name, digest=digest)
 
 
-def _run(assignment: Assignment, engine: str, flags: list[str], shell: Shell) -> None:
-    job, workspace, supervisor = assignment.job, assignment.workspace, shell.supervisor
-    assert assignment.image
-    order = workspace.scratch / "order.json"
+def _run(context: RunContext, engine: str, flags: list[str], shell: Shell) -> None:
+    job, paths, supervisor = context.job, context.paths, shell.supervisor
+    assert context.image
+    order = paths.scratch / "order.json"
     Order(
-        root=assignment.root,
+        root=context.root,
         job=job.id,
-        options=replace(assignment.options, seed=assignment.seed, state=workspace.state),
-        source=assignment.source,
-        image=assignment.image,
+        options=replace(context.options, seed=context.seed, state=paths.state),
+        source=context.source,
+        image=context.image,
         deadline=time.time() + supervisor.seconds_left,
     ).write(order)
-    bootstrap = workspace.scratch / "bootstrap.sh"
+    bootstrap = paths.scratch / "bootstrap.sh"
     bootstrap.write_bytes((BUILTIN / bootstrap.name).read_bytes())
 
     name = f"cclmatrix-{uuid.uuid4().hex[:12]}"
-    written = _outermost([git.top_folder(assignment.root) or assignment.root, workspace.state])
+    written = _outermost([git.top_folder(context.root) or context.root, paths.state])
     start = [engine, "run", "--rm", "--user=0:0", *map(_mount, written)]
     start.append("--security-opt=label=disable")  # or SELinux hides the mounts
     supervisor.at_end([engine, "rm", "--force", name])
     supervisor.at_end(
-        [*start, "--entrypoint=sh", assignment.image.name, "-c", _GIVE_BACK, "sh", order, *written]
+        [*start, "--entrypoint=sh", context.image.name, "-c", _GIVE_BACK, "sh", order, *written]
     )
 
-    env = _env_inside(assignment)
-    read = (path for path in _read_paths(assignment) if not any(map(path.is_relative_to, written)))
-    command: list[str | Path] = [*start, f"--name={name}", f"--workdir={assignment.root}"]
+    env = _env_inside(context)
+    read = (path for path in _read_paths(context) if not any(map(path.is_relative_to, written)))
+    command: list[str | Path] = [*start, f"--name={name}", f"--workdir={context.root}"]
     command += [_mount(path, readonly=True) for path in _outermost(list(read))] + flags
     command += [f"--env={key}" for key in env]  # the values stay off the command line
-    if assignment.options.shell:
+    if context.options.shell:
         command += ["--interactive", *(["--tty"] if sys.stdin.isatty() else [])]
-    command += ["--entrypoint=bash", assignment.image.name, bootstrap]
+    command += ["--entrypoint=bash", context.image.name, bootstrap]
     command += ["python", "-I", "-m", "cclmatrix.jobs.inside", order]
     supervisor.extend(_WIND_UP_SECONDS)
-    if assignment.options.shell:
-        supervisor.interact(command, cwd=assignment.root, env=shell.env | env)
+    if context.options.shell:
+        supervisor.interact(command, cwd=context.root, env=shell.env | env)
     elif (finished := shell.run(command, env)).status:
         raise CheckFailed(f"the container ended with {finished}: {finished.last_line}")
 
 
-def _env_inside(assignment: Assignment) -> dict[str, str]:
+def _env_inside(context: RunContext) -> dict[str, str]:
     """The way to the network and the libraries' settings, but nothing else of the user's."""
-    workspace, retry, variables = assignment.workspace, assignment.retry, assignment.variables
+    paths, retry, variables = context.paths, context.retry, context.variables
     env = library_settings(os.environ)
     env |= {
         name: value
@@ -146,14 +144,14 @@ def _env_inside(assignment: Assignment) -> dict[str, str]:
     env |= {name: os.environ[name] for name in ("PIP_FIND_LINKS", "TERM") if name in os.environ}
     for name in _CA_VARIABLES:
         if os.access(os.environ.get(name, ""), os.R_OK):
-            copy = workspace.scratch / f"{name}.pem"
+            copy = paths.scratch / f"{name}.pem"
             copy.write_bytes(Path(os.environ[name]).read_bytes())
             env[name] = str(copy)
     values = {**variables.public, **variables.secret}
-    env |= {k: values[k] for k, v in assignment.job.env.items() if isinstance(v, GitHubValue)}
-    assert assignment.image
-    identity = f"{assignment.image.exact_name} {workspace.private}"
-    toolkit = workspace.private / "toolkit"
+    env |= {k: values[k] for k, v in context.job.env.items() if isinstance(v, GitHubValue)}
+    assert context.image
+    identity = f"{context.image.exact_name} {paths.private}"
+    toolkit = paths.private / "toolkit"
     return env | {
         "CCLMATRIX_STATE": str(toolkit),
         "CCLMATRIX_TOOL": str(write_own_wheel(toolkit / "wheels", identity)),
@@ -161,12 +159,12 @@ def _env_inside(assignment: Assignment) -> dict[str, str]:
     }
 
 
-def _read_paths(assignment: Assignment) -> Iterator[Path]:
-    if assignment.options.artifacts:
-        yield assignment.options.artifacts
+def _read_paths(context: RunContext) -> Iterator[Path]:
+    if context.options.artifacts:
+        yield context.options.artifacts
     # A linked worktree keeps its history elsewhere.
-    if history := git.ask(assignment.root, "rev-parse", "--git-common-dir"):
-        yield (assignment.root / history).resolve()
+    if history := git.ask(context.root, "rev-parse", "--git-common-dir"):
+        yield (context.root / history).resolve()
     for place in os.environ.get("PIP_FIND_LINKS", "").split():
         if place.startswith("/") and Path(place).exists():
             yield Path(place)

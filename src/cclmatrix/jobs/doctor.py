@@ -11,7 +11,7 @@ from cclmatrix.jobs.fitness import what_is_lacking
 from cclmatrix.jobs.host.machine import Machine
 from cclmatrix.jobs.install.interpreter import Interpreter
 from cclmatrix.jobs.install.pythons import all_pythons
-from cclmatrix.jobs.state.workspace import state_folder
+from cclmatrix.jobs.state.paths import state_folder
 from cclmatrix.matrix.plan import Job, Plan
 from cclmatrix.report import console
 

@@ -11,23 +11,23 @@ from cclmatrix.jobs.execution import smoke_flags
 from cclmatrix.jobs.groups import why_left_out
 from cclmatrix.jobs.host.slurm import allocation_flags, goes_through_slurm
 from cclmatrix.jobs.process.shell import duration
-from cclmatrix.jobs.runner import Runner
-from cclmatrix.jobs.state.assignment import Assignment
+from cclmatrix.jobs.runner import JobRunner
+from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.secrets import without_logins
 from cclmatrix.matrix.plan import DEFAULT_INDEX, GitHubValue, Job, Script, Torch
 from cclmatrix.report import console
 
 
-def show_dry_run(jobs: Sequence[Job], runner: Runner, *, as_group: bool) -> None:
+def show_dry_run(jobs: Sequence[Job], runner: JobRunner, *, as_group: bool) -> None:
     shown: set[str] = set()
     for job in jobs:
         schedule = runner.schedule(job.id)
-        reason = why_left_out(job, runner) if as_group else runner.obstacle(schedule)
-        for assignment in (each for each in schedule if each.job.id not in shown):
-            shown.add(assignment.job.id)
-            secrets = assignment.variables.secrets(assignment.job)
-            console.say(assignment.job.id)
-            for key, text in _steps(assignment, schedule, runner):
+        reason = why_left_out(job, runner) if as_group else runner.why_cannot_run(schedule)
+        for context in (each for each in schedule if each.job.id not in shown):
+            shown.add(context.job.id)
+            secrets = context.variables.secrets(context.job)
+            console.say(context.job.id)
+            for key, text in _steps(context, schedule, runner):
                 for line in without_logins(secrets.mask(text)).splitlines():
                     console.say(f"  {key:<10} {line}".rstrip())
                     key = ""
@@ -37,16 +37,16 @@ def show_dry_run(jobs: Sequence[Job], runner: Runner, *, as_group: bool) -> None
 
 
 def _steps(
-    assignment: Assignment, schedule: Sequence[Assignment], runner: Runner
+    context: RunContext, schedule: Sequence[RunContext], runner: JobRunner
 ) -> Iterator[tuple[str, str]]:
-    job, options = assignment.job, assignment.options
+    job, options = context.job, context.options
     due = {each.job.id for each in schedule}
     for need in job.needs:
         state = "runs first" if need in due else "up to date"
         yield "needs", f"{need} ({f'from {options.artifacts}' if options.artifacts else state})"
     if job.container and options.container:
         try:
-            image = image_name(job.container, assignment.root)
+            image = image_name(job.container, context.root)
         except CclmatrixError:
             image = job.container.image
         yield "container", shlex.join([image, *container_flags(job, runner.machine)])
@@ -59,7 +59,7 @@ def _steps(
     yield "python", job.python or "the one at hand"
     yield "torch", _torch(job.torch)
     yield from _scripts("setup", job.setup)
-    if any(need.artifacts for need in assignment.needs):
+    if any(need.artifacts for need in context.needs):
         extras = f", with the extras {', '.join(job.extras)}" if job.extras else ""
         yield "wheels", f"any that its needs built{extras}"
     if goes_through_slurm(job, runner.machine):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cclmatrix.errors import CannotRunHere, CheckFailed
-from cclmatrix.jobs.runner import Runner
+from cclmatrix.jobs.runner import JobRunner
 from cclmatrix.matrix.plan import Job
 from cclmatrix.report import console
 
@@ -16,15 +16,15 @@ class NothingRan(CannotRunHere):
     """No job could start here: the one failure that --allow-skip excuses."""
 
 
-def why_left_out(job: Job, runner: Runner) -> str | None:
+def why_left_out(job: Job, runner: JobRunner) -> str | None:
     if job.disabled:
         return f"disabled: {job.disabled}"
     if not _EVERYDAY_EVENTS.intersection(job.events):
         return f"runs only on {', '.join(job.events)}; name the job to run it"
-    return runner.obstacle(runner.schedule(job.id))
+    return runner.why_cannot_run(runner.schedule(job.id))
 
 
-def run_group(name: str, jobs: Sequence[Job], runner: Runner) -> None:
+def run_group(name: str, jobs: Sequence[Job], runner: JobRunner) -> None:
     rows: list[tuple[str, str, str]] = []
     failures: dict[str, str] = {}
     for job in jobs:

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from cclmatrix.jobs.execution import execute
 from cclmatrix.jobs.host.machine import Machine
-from cclmatrix.jobs.journal import Journal
+from cclmatrix.jobs.lock_writer import LockWriter
 from cclmatrix.jobs.process.supervisor import cancellable
-from cclmatrix.jobs.state.assignment import assign
+from cclmatrix.jobs.state.context import make_context
 from cclmatrix.jobs.state.lock import Image, Source
 from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.matrix.load import load_plan
@@ -36,14 +36,12 @@ def _main(path: Path) -> None:
     order = read_document(Order, path)
     for name in [name for name in os.environ if name.startswith("CCLMATRIX_")]:
         del os.environ[name]  # the bootstrap's
-    assignment = assign(load_plan(order.root), order.job, order.options, order.source)
-    assignment = replace(
-        assignment, image=order.image, workspace=replace(assignment.workspace, in_container=True)
-    )
-    machine, secrets = Machine(), assignment.variables.secrets(assignment.job)
-    journal = Journal(assignment, machine.hardware, secrets)
-    with suppress(KeyboardInterrupt), cancellable(), journal.verdict():
-        execute(assignment, journal, machine, secrets, order.deadline - time.time())
+    context = make_context(load_plan(order.root), order.job, order.options, order.source)
+    context = replace(context, image=order.image, paths=replace(context.paths, in_container=True))
+    machine, secrets = Machine(), context.variables.secrets(context.job)
+    lock_writer = LockWriter(context, machine.hardware, secrets)
+    with suppress(KeyboardInterrupt), cancellable(), lock_writer.recording_failure():
+        execute(context, lock_writer, machine, secrets, order.deadline - time.time())
 
 
 if __name__ == "__main__":

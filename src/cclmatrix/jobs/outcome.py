@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cclmatrix.errors import CannotRunHere, CheckFailed
 from cclmatrix.jobs.process.shell import duration
-from cclmatrix.jobs.state.assignment import Assignment
+from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import LOCK_NAME, Lock, Phase, Status
 from cclmatrix.matrix.plan import Job
 from cclmatrix.report import console
@@ -27,7 +27,7 @@ _VERBS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class JobOutcome:
     job: Job
     lock: Lock
     folder: Path  # holds the lock, the log and the reports
@@ -82,14 +82,14 @@ class Outcome:
             raise (CannotRunHere if self.status == "cannot-run" else CheckFailed)(str(self))
 
 
-def commands_to_reproduce(assignment: Assignment) -> tuple[str, ...]:
-    job, options, run_url = assignment.job, assignment.options, assignment.source.run_url
-    flags = [f"--seed {assignment.seed}"] if job.smoke else []
+def commands_to_reproduce(context: RunContext) -> tuple[str, ...]:
+    job, options, run_url = context.job, context.options, context.source.run_url
+    flags = [f"--seed {context.seed}"] if job.smoke else []
     flags += [f"--ranks {options.ranks}"] if options.ranks else []
     if job.container and not options.container and not console.on_github():
         flags.append("--no-container")
     today = " ".join([f"nox -s {job.id}", *(["--", *flags] if flags else [])])
-    lock = shlex.quote(_short(assignment.workspace.results / LOCK_NAME))
+    lock = shlex.quote(_short(context.paths.results / LOCK_NAME))
     exact = f"{shlex.quote(run_url)} --job {job.id}" if run_url else lock
     return today, f"cclmatrix repro {exact}  # with this commit and these versions"
 

@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 import cclmatrix
-from cclmatrix.jobs.state.workspace import remove_folder
+from cclmatrix.jobs.state.paths import remove_folder
 
 
 def write_own_wheel(folder: Path, salt: str) -> Path:

@@ -12,28 +12,28 @@ from cclmatrix.jobs.container import execute_in_container
 from cclmatrix.jobs.execution import execute
 from cclmatrix.jobs.fitness import what_is_lacking
 from cclmatrix.jobs.host.machine import Machine
-from cclmatrix.jobs.journal import Journal
-from cclmatrix.jobs.outcome import Outcome, commands_to_reproduce
+from cclmatrix.jobs.lock_writer import LockWriter
+from cclmatrix.jobs.outcome import JobOutcome, commands_to_reproduce
 from cclmatrix.jobs.process.supervisor import cancellable, uninterrupted
 from cclmatrix.jobs.process.transcript import transcript
-from cclmatrix.jobs.state.assignment import Assignment, assign
+from cclmatrix.jobs.state.context import RunContext, make_context
+from cclmatrix.jobs.state.freshness import is_up_to_date, stamping
 from cclmatrix.jobs.state.lock import Source
 from cclmatrix.jobs.state.options import RunOptions
+from cclmatrix.jobs.state.paths import remove_folder
 from cclmatrix.jobs.state.results import stage_junit, stage_results, why_not_writable
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.jobs.state.source import describe_source
-from cclmatrix.jobs.state.stamp import is_up_to_date, stamping
-from cclmatrix.jobs.state.workspace import remove_folder
 from cclmatrix.matrix.plan import Plan
 from cclmatrix.report import console
 
 
-def run_job(plan: Plan, job_id: str, options: RunOptions) -> Outcome:
+def run_job(plan: Plan, job_id: str, options: RunOptions) -> JobOutcome:
     """The job's outcome, or that of the need that stopped it."""
-    return Runner(plan, options).run(job_id)
+    return JobRunner(plan, options).run(job_id)
 
 
-class Runner:
+class JobRunner:
     """Runs each job once, however many others need it."""
 
     def __init__(self, plan: Plan, options: RunOptions) -> None:
@@ -46,11 +46,11 @@ class Runner:
             artifacts=options.artifacts and options.artifacts.resolve(),
             results=options.results and options.results.resolve(),
         )
-        self._outcomes: dict[str, Outcome] = {}
+        self._outcomes: dict[str, JobOutcome] = {}
 
-    def schedule(self, job_id: str) -> list[Assignment]:
+    def schedule(self, job_id: str) -> list[RunContext]:
         """The needs that must run first, in order, and then the job."""
-        due: dict[str, Assignment] = {}
+        due: dict[str, RunContext] = {}
         considered: set[str] = set()
         pins = self.options.pins
         # A lock's packages and image are those of one job.
@@ -61,7 +61,7 @@ class Runner:
             if need_id in considered:
                 return
             considered.add(need_id)
-            need = assign(self.plan, need_id, for_needs, self._source)
+            need = make_context(self.plan, need_id, for_needs, self._source)
             for earlier in need.job.needs:
                 consider(earlier)
             if need_id in self._outcomes:
@@ -71,32 +71,32 @@ class Runner:
             if not current or due.keys() & need.job.needs:
                 due[need_id] = need
 
-        last = assign(self.plan, job_id, self.options, self._source)
+        last = make_context(self.plan, job_id, self.options, self._source)
         for need_id in () if self.options.artifacts else last.job.needs:
             consider(need_id)
         return [*due.values(), last]
 
-    def obstacle(self, schedule: list[Assignment]) -> str | None:
+    def why_cannot_run(self, schedule: list[RunContext]) -> str | None:
         """Why this machine cannot carry out `schedule`."""
-        for assignment in reversed(schedule):
-            lacks = what_is_lacking(assignment.job, self.machine, container=self.options.container)
+        for context in reversed(schedule):
+            lacks = what_is_lacking(context.job, self.machine, container=self.options.container)
             if lacks:
-                whose = "" if assignment is schedule[-1] else f"its need {assignment.job.id} "
+                whose = "" if context is schedule[-1] else f"its need {context.job.id} "
                 return whose + ". It also ".join(lacks)
         return None
 
-    def run(self, job_id: str) -> Outcome:
+    def run(self, job_id: str) -> JobOutcome:
         self._check_results_folder(job_id)
         *needs, last = schedule = self.schedule(job_id)
-        if obstacle := self.obstacle(schedule):
-            return self._run_one(last, obstacle)
+        if reason := self.why_cannot_run(schedule):
+            return self._run_one(last, reason)
         if not self.options.artifacts:
             for need_id in set(last.job.needs) - {n.job.id for n in needs} - set(self._outcomes):
                 console.say(f"{need_id} is up to date")
-        for assignment in schedule:
-            if assignment.job.id not in self._outcomes:
-                self._outcomes[assignment.job.id] = self._run_one(assignment)
-            outcome = self._outcomes[assignment.job.id]
+        for context in schedule:
+            if context.job.id not in self._outcomes:
+                self._outcomes[context.job.id] = self._run_one(context)
+            outcome = self._outcomes[context.job.id]
             if not outcome.ok:
                 break
         return outcome
@@ -113,60 +113,60 @@ class Runner:
     def _source(self) -> Source:
         return describe_source(self.plan.root)
 
-    def _run_one(self, assignment: Assignment, obstacle: str | None = None) -> Outcome:
-        workspace, started = assignment.workspace, time.monotonic()
-        secrets = assignment.variables.secrets(assignment.job)
+    def _run_one(self, context: RunContext, reason: str | None = None) -> JobOutcome:
+        paths, started = context.paths, time.monotonic()
+        secrets = context.variables.secrets(context.job)
         with (
             cancellable(),
-            workspace.claimed(assignment.job.timeout),
-            stamping(self.plan, assignment),
+            paths.locked(context.job.timeout),
+            stamping(self.plan, context),
         ):
-            workspace.clear()
-            journal = Journal(assignment, self.machine.hardware, secrets)
+            paths.clear()
+            lock_writer = LockWriter(context, self.machine.hardware, secrets)
             try:
-                with transcript(workspace.log, secrets), journal.verdict():
-                    journal.begin("machine")
-                    if obstacle:
-                        raise CannotRunHere(obstacle)
-                    self._dispatch(assignment, journal, secrets)
+                with transcript(paths.log, secrets), lock_writer.recording_failure():
+                    lock_writer.begin("machine")
+                    if reason:
+                        raise CannotRunHere(reason)
+                    self._dispatch(context, lock_writer, secrets)
             finally:
-                outcome = Outcome(
-                    job=assignment.job,
-                    lock=journal.lock,
-                    folder=workspace.results,
+                outcome = JobOutcome(
+                    job=context.job,
+                    lock=lock_writer.lock,
+                    folder=paths.results,
                     seconds=time.monotonic() - started,
-                    commands=commands_to_reproduce(assignment),
+                    commands=commands_to_reproduce(context),
                 )
                 with uninterrupted():
-                    _leave_results(assignment, outcome)
+                    _leave_results(context, outcome)
         return outcome
 
-    def _dispatch(self, assignment: Assignment, journal: Journal, secrets: Secrets) -> None:
-        job = assignment.job
+    def _dispatch(self, context: RunContext, lock_writer: LockWriter, secrets: Secrets) -> None:
+        job = context.job
         console.say(f"Running {job.id}")
         if job.disabled:
             console.warn(f"CI does not run this job: {job.disabled}")
         if (job.before or job.after) and not console.on_github():
             console.warn("its `before` and `after` steps run on GitHub only")
-        for warning in assignment.variables.missing:
+        for warning in context.variables.missing:
             console.warn(warning)
-        if assignment.wants_container:
-            execute_in_container(assignment, journal, self.machine, secrets)
+        if context.wants_container:
+            execute_in_container(context, lock_writer, self.machine, secrets)
         else:
-            execute(assignment, journal, self.machine, secrets, job.timeout)
+            execute(context, lock_writer, self.machine, secrets, job.timeout)
 
 
-def _leave_results(assignment: Assignment, outcome: Outcome) -> None:
-    workspace, results = assignment.workspace, assignment.options.results
-    with workspace.log.open("a", encoding="utf-8") as log:
+def _leave_results(context: RunContext, outcome: JobOutcome) -> None:
+    paths, results = context.paths, context.options.results
+    with paths.log.open("a", encoding="utf-8") as log:
         print(outcome, file=log)
     if outcome.ok or outcome.status == "cancelled":  # any other is the caller's error to raise
         console.say(str(outcome))
     console.add_to_summary(outcome.as_markdown())
     try:
-        remove_folder(workspace.scratch)
-        stage_junit(workspace)
+        remove_folder(paths.scratch)
+        stage_junit(paths)
         if results:
-            stage_results(workspace, results)
+            stage_results(paths, results)
     except OSError as error:
         raise CannotRunHere(f"{outcome}\nIts results could not be saved: {error}") from None

@@ -12,17 +12,17 @@ from pathlib import Path
 from packaging.version import Version
 
 from cclmatrix.errors import BadInput, CannotRunHere, CheckFailed
-from cclmatrix.jobs.outcome import Outcome
-from cclmatrix.jobs.runner import Runner, run_job
+from cclmatrix.jobs.outcome import JobOutcome
+from cclmatrix.jobs.runner import JobRunner, run_job
 from cclmatrix.jobs.state.options import MAX_SEED, Pins, RunOptions
+from cclmatrix.jobs.state.paths import make_state_folder, remove_folder, state_folder
 from cclmatrix.jobs.state.secrets import without_logins
-from cclmatrix.jobs.state.workspace import make_state_folder, remove_folder, state_folder
 from cclmatrix.matrix.plan import Job, Plan
 from cclmatrix.remote.index import index_title
 from cclmatrix.report import console
 from cclmatrix.repro.search import Boundary, Verdict, find_boundary
 from cclmatrix.repro.snapshot import take_snapshot
-from cclmatrix.repro.versions import Offer, offer_for, public
+from cclmatrix.repro.versions import TorchVersions, available_versions, public
 
 # A torch that does not import, or is the wrong build, is not installed to any purpose either.
 _INSTALLING_TORCH = ("torch", "check")
@@ -30,9 +30,9 @@ _BEFORE_TORCH = ("container", "needs", "prepare", "python")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class BisectStep:
     version: Version
-    outcome: Outcome
+    outcome: JobOutcome
     logs: Path
 
     @property
@@ -48,20 +48,20 @@ def bisect(plan: Plan, job: Job, good: Version, bad: Version, options: RunOption
         raise BadInput(f"{job.id} has `torch: {job.torch.request}`, so it installs none to vary.")
     if public(good) >= public(bad):
         raise BadInput(f"--good {good} must be older than --bad {bad}.")
-    runner = Runner(plan, options)
-    if obstacle := runner.obstacle(runner.schedule(job.id)):
-        raise CannotRunHere(f"{job.id} cannot run here: {obstacle}")
-    offer = offer_for(job, plan.retry)
-    versions = _between(offer, good, bad)
+    runner = JobRunner(plan, options)
+    if reason := runner.why_cannot_run(runner.schedule(job.id)):
+        raise CannotRunHere(f"{job.id} cannot run here: {reason}")
+    available = available_versions(job, plan.retry)
+    versions = _between(available, good, bad)
     runs = len(versions).bit_length()
-    console.say(f"{len(versions)} versions on {index_title(offer.index)}: about {runs} runs")
+    console.say(f"{len(versions)} versions on {index_title(available.index)}: about {runs} runs")
 
     state = state_folder(plan.root, None)
     folder = state / "bisect"
     make_state_folder(folder)
     seed = random.randint(0, MAX_SEED) if options.seed is None else options.seed
     options = replace(options, state=folder / "jobs", seed=seed)
-    trials: dict[Version, Trial] = {}
+    trials: dict[Version, BisectStep] = {}
     with tempfile.TemporaryDirectory(prefix="source-", dir=folder) as scratch:
         snapshot, tree = Path(scratch, "snapshot"), Path(scratch, "tree")
         root = tree / take_snapshot(plan.root, job.checkout, snapshot, state)
@@ -70,7 +70,7 @@ def bisect(plan: Plan, job: Job, good: Version, bad: Version, options: RunOption
             # In one tree, a build would keep the objects that it compiled against the last torch.
             remove_folder(tree)
             shutil.copytree(snapshot, tree, symlinks=True)
-            pins = Pins(torch=str(version), index=without_logins(offer.index))
+            pins = Pins(torch=str(version), index=without_logins(available.index))
             logs = folder / "trials" / str(version)
             console.say(f"\nTrying torch {version}")
             outcome = run_job(
@@ -80,7 +80,7 @@ def bisect(plan: Plan, job: Job, good: Version, bad: Version, options: RunOption
                 raise CannotRunHere(f"with torch {version}, {outcome.headline}")
             if outcome.phase in _BEFORE_TORCH:
                 raise CheckFailed(f"before any torch was installed, {outcome.headline}")
-            trial = Trial(version=version, outcome=outcome, logs=logs / outcome.job.id)
+            trial = BisectStep(version=version, outcome=outcome, logs=logs / outcome.job.id)
             trials[version] = trial
             console.say(f"torch {version}: {trial.verdict}")
             return trial.verdict
@@ -102,11 +102,11 @@ def with_index(plan: Plan, index: str) -> Plan:
     return replace(plan, workflows=tuple(workflows))
 
 
-def _between(offer: Offer, good: Version, bad: Version) -> list[Version]:
-    versions = [each for each in offer.versions if public(good) <= public(each) <= public(bad)]
-    index = index_title(offer.index)
+def _between(available: TorchVersions, good: Version, bad: Version) -> list[Version]:
+    versions = [each for each in available.versions if public(good) <= public(each) <= public(bad)]
+    index = index_title(available.index)
     if len(versions) < 2:
-        listed = offer.versions
+        listed = available.versions
         has = f"It has {listed[0]} to {listed[-1]}." if listed else "It has none at all."
         raise BadInput(
             f"{index} has {len(versions) or 'no'} torch from {good} to {bad} for this job's Python "
@@ -118,7 +118,7 @@ def _between(offer: Offer, good: Version, bad: Version) -> list[Version]:
     return versions
 
 
-def _show(trials: dict[Version, Trial]) -> None:
+def _show(trials: dict[Version, BisectStep]) -> None:
     if trials:
         console.say()
         rows = (
@@ -128,7 +128,7 @@ def _show(trials: dict[Version, Trial]) -> None:
         console.table(("torch", "Result", "Why"), rows)
 
 
-def _conclude(boundary: Boundary[Version], trials: dict[Version, Trial]) -> None:
+def _conclude(boundary: Boundary[Version], trials: dict[Version, BisectStep]) -> None:
     good, bad = boundary.last_good, boundary.first_bad
     if not good and not bad:
         raise CheckFailed("none of these versions could be installed.")

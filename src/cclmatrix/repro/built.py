@@ -16,10 +16,10 @@ from cclmatrix.remote.github import GitHub
 from cclmatrix.remote.links import parse_link
 from cclmatrix.remote.runs import Runs
 from cclmatrix.report import console
-from cclmatrix.repro.original import Downloads, Original
+from cclmatrix.repro.original import Downloads, OriginalRun
 
 
-def gather(original: Original, needs: Sequence[Job], downloads: Downloads, folder: Path) -> bool:
+def gather(original: OriginalRun, needs: Sequence[Job], downloads: Downloads, folder: Path) -> bool:
     """Fill `folder` as `cclmatrix run --artifacts` wants it, or say why the needs must run."""
     for need in (need for need in needs if need.artifacts):
         found = original.folder.parent / need.id  # where a local run leaves it, and test-infra

@@ -32,7 +32,7 @@ class _Remote:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Commit:
+class GitCommit:
     name: str
     repository: str | None  # where CI had it from
     clone: Path | None  # the user's

@@ -15,8 +15,8 @@ from cclmatrix.jobs.state.source import sha256_of
 from cclmatrix.remote.archive import fetch_artifact, unpack
 from cclmatrix.remote.github import Gone, NotFound
 from cclmatrix.remote.runs import Artifact, RunJob, Runs
-from cclmatrix.repro.clues import explain
-from cclmatrix.repro.failures import CiJob
+from cclmatrix.repro.causes import explain
+from cclmatrix.repro.ci_jobs import CiJob
 
 _CLOCK_SLACK = timedelta(seconds=5)  # jobs and artifacts are timed by different services
 _PULLED = re.compile(r"Digest: (sha256:[0-9a-f]{64})\r?\n.{0,40}Status: [\w ]{1,40} for (\S+)")
@@ -42,24 +42,24 @@ class Downloads:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Original:
+class OriginalRun:
     lock: Lock
     folder: Path  # where the lock lies; the results of the job's needs may lie beside it
-    doubt: str | None = None  # where the lock and GitHub disagree
+    mismatch: str | None = None  # where the lock and GitHub disagree
 
     @property
     def place(self) -> str:
         return "CI" if self.lock.source.run_url else "the lock"
 
 
-def from_path(path: Path, job_id: str | None, downloads: Downloads) -> Original:
+def from_path(path: Path, job_id: str | None, downloads: Downloads) -> OriginalRun:
     """`path` is a lock, a folder of results, or an artifact as a browser saves it."""
     folder = downloads.of_archive(path) if path.is_file() and zipfile.is_zipfile(path) else path
     if not folder.is_dir():
         lock = read_lock(path)
         if job_id not in (None, lock.job):
             raise BadInput(f"{path} is the lock of {lock.job}, not of {job_id}.")
-        return Original(lock=lock, folder=path.resolve().parent)
+        return OriginalRun(lock=lock, folder=path.resolve().parent)
 
     found = [each for each in _originals_in(folder) if job_id in (None, each.lock.job)]
     meant = [each for each in found if each.lock.status != "passed"] or found
@@ -71,7 +71,7 @@ def from_path(path: Path, job_id: str | None, downloads: Downloads) -> Original:
     return meant[0]
 
 
-def from_github(runs: Runs, chosen: CiJob, downloads: Downloads) -> Original:
+def from_github(runs: Runs, chosen: CiJob, downloads: Downloads) -> OriginalRun:
     """Raises `CheckFailed`, with what the log shows, when the job left no lock."""
     job = chosen.job
     artifacts = runs.artifacts(job.run_id, job.job_id)
@@ -93,9 +93,9 @@ def from_github(runs: Runs, chosen: CiJob, downloads: Downloads) -> Original:
     raise CheckFailed(f"{job.job_id} has no lock to reproduce: {reason}.\n{explain(runs, job)}")
 
 
-def _originals_in(folder: Path) -> list[Original]:
+def _originals_in(folder: Path) -> list[OriginalRun]:
     paths = [*folder.glob(LOCK_NAME)] or sorted(folder.glob(f"*/{LOCK_NAME}"))
-    return [Original(lock=read_lock(path), folder=path.resolve().parent) for path in paths]
+    return [OriginalRun(lock=read_lock(path), folder=path.resolve().parent) for path in paths]
 
 
 def _uploaded_by(job: RunJob, artifact: Artifact) -> bool:
@@ -105,7 +105,7 @@ def _uploaded_by(job: RunJob, artifact: Artifact) -> bool:
     return job.started_at - _CLOCK_SLACK <= artifact.created_at <= job.completed_at + _CLOCK_SLACK
 
 
-def _as_github_tells_it(found: Original, runs: Runs, chosen: CiJob) -> Original:
+def _as_github_tells_it(found: OriginalRun, runs: Runs, chosen: CiJob) -> OriginalRun:
     """The code under test wrote the lock, so it is no witness to whose code that is."""
     run, commit = chosen.run, found.lock.source.commit
     repository = f"{runs.github.host.url}/{runs.repository}"
@@ -119,19 +119,19 @@ def _as_github_tells_it(found: Original, runs: Runs, chosen: CiJob) -> Original:
             ),
         }
     )
-    doubt = None
+    mismatch = None
     if commit and commit != run.head_sha:
         parents = []
         with suppress(NotFound):
             parents = runs.parents(commit)
         if run.head_sha not in parents:
-            doubt = (
+            mismatch = (
                 f"the run was for commit {run.head_sha[:12]}, and the lock's is neither that "
                 "nor a merge of it"
             )
     image = _with_digest(found.lock.image, runs, chosen.job)
     lock = found.lock.model_copy(update={"source": source, "image": image})
-    return Original(lock=lock, folder=found.folder, doubt=doubt)
+    return OriginalRun(lock=lock, folder=found.folder, mismatch=mismatch)
 
 
 def _with_digest(image: Image | None, runs: Runs, job: RunJob) -> Image | None:

@@ -14,8 +14,8 @@ from packaging.version import Version
 from cclmatrix import git
 from cclmatrix.errors import BadInput, CannotRunHere, CclmatrixError
 from cclmatrix.jobs.host.machine import Machine
-from cclmatrix.jobs.outcome import Outcome
-from cclmatrix.jobs.runner import Runner, run_job
+from cclmatrix.jobs.outcome import JobOutcome
+from cclmatrix.jobs.runner import JobRunner, run_job
 from cclmatrix.jobs.state.lock import Lock
 from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.matrix.load import load_plan
@@ -25,15 +25,15 @@ from cclmatrix.records import as_line
 from cclmatrix.remote.hosts import TOKEN_VARIABLES
 from cclmatrix.report import console
 from cclmatrix.repro import built, differences
-from cclmatrix.repro.checkout import Commit
-from cclmatrix.repro.original import Downloads, Original
+from cclmatrix.repro.checkout import GitCommit
+from cclmatrix.repro.original import Downloads, OriginalRun
 from cclmatrix.repro.pinning import pins_of, with_other_torch
-from cclmatrix.repro.versions import offer_for
+from cclmatrix.repro.versions import available_versions
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reproduction:
-    original: Original
+    original: OriginalRun
     downloads: Downloads
     folder: Path  # apart from `cclmatrix run`, whose environments and results stay as they are
     here: bool  # today's working tree instead of the lock's commit
@@ -62,8 +62,8 @@ class Reproduction:
         for name, value in facts.items():
             if value:
                 console.say(f"  {name:<12}{value}".rstrip())
-        if self.original.doubt:
-            console.warn(self.original.doubt)
+        if self.original.mismatch:
+            console.warn(self.original.mismatch)
         if source.dirty and not self.here:
             console.warn("that tree had uncommitted changes, which no lock holds: see --here")
 
@@ -103,12 +103,12 @@ class Reproduction:
         self._conclude(outcome)
 
     @property
-    def _commit(self) -> Commit:
+    def _commit(self) -> GitCommit:
         source = self.original.lock.source
         if not source.commit:
             raise BadInput("the lock names no commit. Use --here to run this working tree.")
         clone = git.top_folder(Path.cwd())
-        return Commit(name=source.commit, repository=source.repository, clone=clone)
+        return GitCommit(name=source.commit, repository=source.repository, clone=clone)
 
     def _todays_plan(self) -> Plan:
         clone = git.top_folder(Path.cwd())
@@ -132,27 +132,27 @@ class Reproduction:
 
     def _require_fit_machine(self, plan: Plan, options: RunOptions) -> None:
         """Before the wheels are downloaded."""
-        job_id, runner = self.original.lock.job, Runner(plan, options)
-        if obstacle := runner.obstacle(runner.schedule(job_id)[-1:]):
+        job_id, runner = self.original.lock.job, JobRunner(plan, options)
+        if reason := runner.why_cannot_run(runner.schedule(job_id)[-1:]):
             self.preview()
-            raise CannotRunHere(f"{job_id} cannot run here: {obstacle}")
+            raise CannotRunHere(f"{job_id} cannot run here: {reason}")
 
-    def _run(self, plan: Plan, options: RunOptions) -> Outcome:
+    def _run(self, plan: Plan, options: RunOptions) -> JobOutcome:
         with nullcontext() if self.here else _without_github_tokens():
             return run_job(plan, self.original.lock.job, options)
 
-    def _substitute_torch(self, plan: Plan, outcome: Outcome) -> str | None:
+    def _substitute_torch(self, plan: Plan, outcome: JobOutcome) -> str | None:
         """Nightlies are deleted after some weeks."""
         lock = self.original.lock
         if outcome.phase == "torch" and lock.torch and outcome.job.torch.from_index:
             wanted = Version(lock.torch.version)
             with suppress(CclmatrixError):
-                offer = offer_for(outcome.job, plan.retry, lock.python)
-                if wanted not in offer.versions and (nearest := offer.nearest(wanted)):
+                available = available_versions(outcome.job, plan.retry, lock.python)
+                if wanted not in available.versions and (nearest := available.nearest(wanted)):
                     return str(nearest)
         return None
 
-    def _conclude(self, outcome: Outcome) -> None:
+    def _conclude(self, outcome: JobOutcome) -> None:
         then, here, place = self.original.lock, outcome.lock, self.original.place
         if here.job == then.job:
             console.say()

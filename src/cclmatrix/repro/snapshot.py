@@ -9,7 +9,7 @@ from pathlib import Path
 from cclmatrix import git
 from cclmatrix.jobs.state.source import tracked_files, untracked_files
 from cclmatrix.matrix.plan import Checkout
-from cclmatrix.repro.checkout import Commit
+from cclmatrix.repro.checkout import GitCommit
 
 
 def take_snapshot(root: Path, options: Checkout, folder: Path, state: Path) -> Path:
@@ -18,7 +18,7 @@ def take_snapshot(root: Path, options: Checkout, folder: Path, state: Path) -> P
     head = git.ask(root, "rev-parse", "--verify", "HEAD")
     if top and head and not git.ask(root, "check-ignore", "."):
         # Builds ask git for their version, so the copy gets a repository of its own.
-        commit = Commit(name=head, repository=None, clone=top)
+        commit = GitCommit(name=head, repository=None, clone=top)
         commit.check_out(folder)
         commit.complete(folder, replace(options, submodules=None, lfs=False))
         git.git(folder, "rm", "-r", "--quiet", "--ignore-unmatch", "--", ".")

@@ -14,7 +14,7 @@ from cclmatrix.retry import RetryPolicy
 
 
 @dataclass(frozen=True, kw_only=True)
-class Offer:
+class TorchVersions:
     index: str
     versions: tuple[Version, ...]  # oldest first, with their local labels
 
@@ -24,11 +24,13 @@ class Offer:
         return next(later, self.versions[-1] if self.versions else None)
 
 
-def offer_for(job: Job, retry: RetryPolicy, python: str | None = None) -> Offer:
+def available_versions(job: Job, retry: RetryPolicy, python: str | None = None) -> TorchVersions:
     index, wheels = first_listing(job.torch.indexes, retry)
     series = minor_release(job.python or python or _python_at_hand())
     usable = (wheel.version for wheel in of_build(wheels, job.wheel_tag) if wheel.serves(series))
-    return Offer(index=index, versions=tuple({public(each): each for each in usable}.values()))
+    return TorchVersions(
+        index=index, versions=tuple({public(each): each for each in usable}.values())
+    )
 
 
 def public(version: Version) -> Version:

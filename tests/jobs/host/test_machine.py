@@ -10,7 +10,7 @@ from cclmatrix.cli import main
 from cclmatrix.jobs.container import container_flags
 from cclmatrix.jobs.fitness import what_is_lacking
 from cclmatrix.jobs.host.machine import Machine
-from cclmatrix.jobs.state.assignment import assign
+from cclmatrix.jobs.state.context import make_context
 from cclmatrix.jobs.state.lock import Source
 from cclmatrix.jobs.state.options import RunOptions
 
@@ -36,7 +36,7 @@ def give_nvidia_gpus(programs, count):
 
 def lacks(tmp_path, matrix, **options):
     plan = plan_of(tmp_path, ci=matrix)
-    job = assign(plan, next(iter(plan.jobs)), RunOptions(**options), Source()).job
+    job = make_context(plan, next(iter(plan.jobs)), RunOptions(**options), Source()).job
     return what_is_lacking(job, Machine(tmp_path))
 
 

@@ -7,16 +7,16 @@ from support.wheel_index import make_wheel
 
 from cclmatrix.errors import BadInput, CheckFailed
 from cclmatrix.jobs.host.machine import Machine
-from cclmatrix.jobs.journal import Journal
-from cclmatrix.jobs.runner import Runner
+from cclmatrix.jobs.lock_writer import LockWriter
+from cclmatrix.jobs.runner import JobRunner
 from cclmatrix.jobs.state import artifacts
-from cclmatrix.jobs.state.assignment import assign
+from cclmatrix.jobs.state.context import make_context
+from cclmatrix.jobs.state.freshness import stamping
 from cclmatrix.jobs.state.lock import Source
 from cclmatrix.jobs.state.options import RunOptions
+from cclmatrix.jobs.state.paths import make_state_folder
 from cclmatrix.jobs.state.results import stage_results
 from cclmatrix.jobs.state.secrets import Secrets
-from cclmatrix.jobs.state.stamp import stamping
-from cclmatrix.jobs.state.workspace import make_state_folder
 from cclmatrix.matrix.load import load_plan
 
 BUILD, TEST = "build-ci-none", "test-ci-none"
@@ -35,22 +35,22 @@ class Stages:
         self.root = project.root
         self.plan = load_plan(project.root)
 
-    def assignment(self, job, commit="a" * 40, **options):
-        assignment = assign(self.plan, job, RunOptions(**options), Source(commit=commit))
-        make_state_folder(assignment.workspace.state)
-        assignment.workspace.private.mkdir(exist_ok=True)
-        assignment.workspace.clear()
-        return assignment
+    def context(self, job, commit="a" * 40, **options):
+        context = make_context(self.plan, job, RunOptions(**options), Source(commit=commit))
+        make_state_folder(context.paths.state)
+        context.paths.private.mkdir(exist_ok=True)
+        context.paths.clear()
+        return context
 
     def run(self, job, writing):
-        assignment = self.assignment(job)
-        with stamping(self.plan, assignment):
-            before = artifacts.wheels_before(assignment)
+        context = self.context(job)
+        with stamping(self.plan, context):
+            before = artifacts.wheels_before(context)
             self.write(writing)
-            if assignment.job.artifacts:
-                artifacts.collect(assignment, before, "3.12.1", None)
-            Journal(assignment, Machine().hardware, Secrets()).note(status="passed")
-        return assignment
+            if context.job.artifacts:
+                artifacts.collect(context, before, "3.12.1", None)
+            LockWriter(context, Machine().hardware, Secrets()).update(status="passed")
+        return context
 
     def write(self, files):
         for name, text in files.items():
@@ -58,19 +58,19 @@ class Stages:
             (self.root / name).write_text(text)
 
     def due(self, **options):
-        return [each.job.id for each in Runner(self.plan, RunOptions(**options)).schedule(TEST)]
+        return [each.job.id for each in JobRunner(self.plan, RunOptions(**options)).schedule(TEST)]
 
 
 def test_files_arrive_below_their_patterns_fixed_part_as_they_were_built(project, tmp_path):
     stages = Stages(project, "[build/tool, build/lib, 'include/**/*.h']")
     stages.write({"build/tool": "1", "build/lib/.libs/a:b.so": "2", "include/ccl/api.h": "3"})
     (project.root / "build/tool").chmod(0o755)
-    stage_results(stages.run(BUILD, {}).workspace, tmp_path / "uploaded")
+    stage_results(stages.run(BUILD, {}).paths, tmp_path / "uploaded")
     assert not list((tmp_path / "uploaded").rglob(".*"))
 
-    test = stages.assignment(TEST, artifacts=tmp_path / "uploaded")
+    test = stages.context(TEST, artifacts=tmp_path / "uploaded")
     artifacts.receive(test)
-    received = test.workspace.received
+    received = test.paths.received
     files = {
         str(p.relative_to(received)): p.read_text() for p in received.rglob("*") if p.is_file()
     }
@@ -86,16 +86,16 @@ def test_a_pattern_must_match_and_an_earlier_builds_wheel_does_not_count(project
     with pytest.raises(CheckFailed, match="but wheels from before this build"):
         stages.run(BUILD, {})
     stages.run(BUILD, {"dist/ccl-1.0-cp312-cp312-linux_x86_64.whl": ""})
-    handover = artifacts.receive(stages.assignment(TEST))
-    assert [path.name for path in handover.wheels] == ["ccl-1.0-cp312-cp312-linux_x86_64.whl"]
-    assert (handover.python, handover.binds_python) == ("3.12.1", True)
+    received = artifacts.receive(stages.context(TEST))
+    assert [path.name for path in received.wheels] == ["ccl-1.0-cp312-cp312-linux_x86_64.whl"]
+    assert (received.python, received.binds_python) == ("3.12.1", True)
 
 
 def test_what_was_downloaded_is_verified(project, tmp_path, monkeypatch):
     stages, downloads = Stages(project, "out.bin"), tmp_path / "downloads"
-    stage_results(stages.run(BUILD, {"out.bin": "built"}).workspace, downloads)
+    stage_results(stages.run(BUILD, {"out.bin": "built"}).paths, downloads)
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
-    test = stages.assignment(TEST, artifacts=downloads)
+    test = stages.context(TEST, artifacts=downloads)
     with pytest.raises(CheckFailed, match=f"built commit {'a' * 40}, and this is b"):
         artifacts.receive(replace(test, source=Source(commit="b" * 40)))
 

@@ -18,8 +18,8 @@ import cclmatrix
 from cclmatrix.errors import BadInput, CclmatrixError, CheckFailed
 from cclmatrix.jobs.install.interpreter import Interpreter, describe
 from cclmatrix.jobs.process.shell import Shell
+from cclmatrix.jobs.state.paths import remove_folder
 from cclmatrix.jobs.state.source import digest_of_files
-from cclmatrix.jobs.state.workspace import remove_folder
 from cclmatrix.matrix.plan import Job
 from cclmatrix.payload import with_payload
 from cclmatrix.records import Document, read_document

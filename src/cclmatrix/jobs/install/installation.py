@@ -19,8 +19,8 @@ from cclmatrix.jobs.install.interpreter import Interpreter, describe
 from cclmatrix.jobs.install.pip import WITH_BYTECODE, Pip, Unavailable
 from cclmatrix.jobs.install.wheels import install_wheels
 from cclmatrix.jobs.process.shell import Shell
-from cclmatrix.jobs.state.artifacts import Handover
-from cclmatrix.jobs.state.assignment import Assignment
+from cclmatrix.jobs.state.artifacts import ReceivedArtifacts
+from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import InstalledTorch
 from cclmatrix.jobs.state.options import Pins
 from cclmatrix.jobs.state.secrets import without_logins
@@ -29,13 +29,13 @@ from cclmatrix.report import console
 
 
 class Installation:
-    def __init__(self, assignment: Assignment, shell: Shell, handover: Handover) -> None:
-        self._assignment = assignment
+    def __init__(self, context: RunContext, shell: Shell, received: ReceivedArtifacts) -> None:
+        self._context = context
         self._shell = shell
-        self._handover = handover
-        self._pins = assignment.options.pins or Pins()
-        self._job = replace(assignment.job, torch=self._torch_to_install())
-        self._environment = Environment(assignment.workspace.environment, shell)
+        self._received = received
+        self._pins = context.options.pins or Pins()
+        self._job = replace(context.job, torch=self._torch_to_install())
+        self._environment = Environment(context.paths.environment, shell)
         self._environment.folder.mkdir(exist_ok=True)
         self._reused = False
         self._seal = Seal(inputs="")
@@ -106,7 +106,7 @@ class Installation:
         self._environment.offer_toolkit()
 
     def install_wheels(self) -> None:
-        install_wheels(self._handover.wheels, self._job.extras, self._pip, reused=self._reused)
+        install_wheels(self._received.wheels, self._job.extras, self._pip, reused=self._reused)
 
     def check_torch(self, gpus: int) -> None:
         assert self.python and self.torch
@@ -154,10 +154,10 @@ class Installation:
         return {"versions": {"torch": found.version}}
 
     def _compare_with_needs(self, version: str) -> None:
-        built_on = self._handover.torch
+        built_on = self._received.torch
         if built_on and built_on.version != version:
             cause = f"its needs built on torch {built_on.version}, and it has {version}"
-            if not self._assignment.options.pins:
+            if not self._context.options.pins:
                 raise CheckFailed(cause)
             console.warn(cause)
 
@@ -170,29 +170,29 @@ class Installation:
 
     def _adopt(self, python: Interpreter) -> None:
         self.python = python
-        self._pip = Pip(python, self._shell, self._assignment.retry)
+        self._pip = Pip(python, self._shell, self._context.retry)
         self._shell.env["CCL_PYTHON"] = python.executable
         self._environment.offer_toolkit()
 
     def _torch_to_install(self) -> Torch:
-        torch = self._assignment.job.torch
+        torch = self._context.job.torch
         if not torch.from_index:
             return torch
-        handed = self._handover.torch
+        handed = self._received.torch
         request = self._pins.torch or (handed.version if handed else torch.request)
         preferred = self._pins.index or (handed.index if handed else None)
         indexes = sorted(torch.indexes, key=lambda index: without_logins(index) != preferred)
         return replace(torch, request=request, indexes=tuple(indexes))
 
     def _base_python(self) -> Interpreter:
-        job, shell, state = self._job, self._shell, self._assignment.workspace.state
+        job, shell, state = self._job, self._shell, self._context.paths.state
         if job.torch.request == "preinstalled":
             return pythons.python_with_torch(job.python, shell.env)
         on_path = shell.which("python3")  # another than before, if `prepare` installed one
         chosen = on_path if on_path and on_path != self._first_on_path else sys.executable
-        model = self._pins.python or self._handover.python
+        model = self._pins.python or self._received.python
         required = job.python
-        if model and (self._pins.python or self._handover.binds_python):
+        if model and (self._pins.python or self._received.binds_python):
             required = required or minor_release(model)
         found = pythons.nearest_python(
             describe(chosen, shell.env), model, required, shell.env, state
@@ -200,25 +200,25 @@ class Installation:
         if found:
             return found
         assert required
-        return pythons.supply_python(required, shell, state, self._assignment.retry)
+        return pythons.supply_python(required, shell, state, self._context.retry)
 
     def _digest_of_inputs(self, base: Interpreter, sees_base: bool) -> str:
-        assignment = self._assignment
+        context = self._context
         others = {
             "python": (sees_base and base.prefix, Path(base.executable).resolve(), base.version),
             "folder": self._environment.folder,
-            "image": assignment.image,
-            "env": assignment.variables.public,
+            "image": context.image,
+            "env": context.variables.public,
             "pinned": self._pins.packages,
-            "wheels": sorted(path.name.partition("-")[0] for path in self._handover.wheels),
+            "wheels": sorted(path.name.partition("-")[0] for path in self._received.wheels),
         }
-        return digest_of_inputs(self._job, assignment.root, others)
+        return digest_of_inputs(self._job, context.root, others)
 
     def _must_refresh(self) -> bool:
         torch = self._job.torch
         # A runner that keeps its state must not test last week's nightly.
         moving_in_ci = console.on_github() and torch.from_index and not torch.exact_version
-        return self._assignment.options.refresh or moving_in_ci
+        return self._context.options.refresh or moving_in_ci
 
     def _is_as_sealed(self, python: Interpreter, seal: Seal) -> bool:
         installed = python.packages(self._shell.env) if seal.versions else {}

@@ -18,7 +18,7 @@ from cclmatrix.jobs.install.interpreter import Interpreter, describe
 from cclmatrix.jobs.install.pip import Pip
 from cclmatrix.jobs.process.shell import Shell
 from cclmatrix.jobs.process.supervisor import TimedOut
-from cclmatrix.jobs.state.workspace import remove_folder
+from cclmatrix.jobs.state.paths import remove_folder
 from cclmatrix.matrix.plan import minor_release
 from cclmatrix.retry import RetryPolicy
 

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from cclmatrix.errors import CheckFailed
-from cclmatrix.jobs.process.supervisor import Finished, Supervisor
+from cclmatrix.jobs.process.supervisor import CommandResult, JobSupervisor
 from cclmatrix.jobs.state.lock import StepTime
 from cclmatrix.matrix.plan import Script
 from cclmatrix.report import console
@@ -26,7 +26,7 @@ _OF_ONE_SHELL = {"_", "SHLVL", "PWD", "OLDPWD", "SHELLOPTS", "BASHOPTS"}
 
 class Shell:
     def __init__(
-        self, supervisor: Supervisor, *, root: Path, env: Mapping[str, str], scratch: Path
+        self, supervisor: JobSupervisor, *, root: Path, env: Mapping[str, str], scratch: Path
     ) -> None:
         self.supervisor = supervisor
         self.root = root
@@ -48,7 +48,9 @@ class Shell:
             self.times.append(StepTime(title=title, seconds=round(seconds, 2)))
             console.say(f"    {title} {outcome} {duration(seconds)}")
 
-    def run(self, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> Finished:
+    def run(
+        self, command: Sequence[str | Path], env: Mapping[str, str] | None = None
+    ) -> CommandResult:
         return self.supervisor.run(command, cwd=self.root, env={**self.env, **(env or {})})
 
     def which(self, program: str) -> str | None:

@@ -34,7 +34,7 @@ class TimedOut(CclmatrixError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finished:
+class CommandResult:
     status: int
     tail: str  # the end of its output
 
@@ -48,7 +48,7 @@ class Finished:
         return f"signal {-self.status} ({signal.strsignal(-self.status)})"
 
 
-class Supervisor:
+class JobSupervisor:
     def __init__(self, secrets: Secrets, seconds: float) -> None:
         self.secrets = secrets
         self._deadline = time.monotonic() + seconds
@@ -73,7 +73,9 @@ class Supervisor:
     def extend(self, seconds: float = math.inf) -> None:
         self._deadline += seconds
 
-    def run(self, command: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str]) -> Finished:
+    def run(
+        self, command: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str]
+    ) -> CommandResult:
         """Return when `command` exits. What it left in the background runs and prints on."""
         output = _Output(self.secrets)
         reading, writing = os.pipe()
@@ -98,7 +100,7 @@ class Supervisor:
             raise
         finally:
             output.end_line()
-        return Finished(status=process.returncode, tail=output.tail)
+        return CommandResult(status=process.returncode, tail=output.tail)
 
     def interact(self, command: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str]) -> None:
         """Give `command` the terminal, for as long as the user likes."""

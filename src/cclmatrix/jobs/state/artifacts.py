@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from cclmatrix.errors import BadInput, CheckFailed
-from cclmatrix.jobs.state.assignment import Assignment
+from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import InstalledTorch
 from cclmatrix.jobs.state.results import uploadable
 from cclmatrix.jobs.state.source import sha256_of
@@ -34,7 +34,7 @@ MANIFEST_NAME = "manifest.json"
 _FOLDER = "artifacts"
 
 
-class Artifact(Record):
+class ManifestFile(Record):
     sha256: Sha256
     executable: bool = False  # GitHub drops a file's mode
 
@@ -44,11 +44,11 @@ class Manifest(Document):
     commit: Commit | None = None
     python: PythonRelease
     torch: InstalledTorch | None = None
-    files: dict[RelativePath, Artifact]
+    files: dict[RelativePath, ManifestFile]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Handover:
+class ReceivedArtifacts:
     """What a job's needs built, verified."""
 
     wheels: Mapping[Path, str] = field(default_factory=dict)  # with their hashes
@@ -75,22 +75,22 @@ def matches(pattern: str, root: Path, state: Path) -> Iterator[tuple[str, Path]]
                 yield path.relative_to(fixed).as_posix(), path
 
 
-def wheels_before(assignment: Assignment) -> dict[Path, int]:
+def wheels_before(context: RunContext) -> dict[Path, int]:
     """Those that earlier builds left in the tree, perhaps for another Python or variant."""
     return {
         path: path.stat().st_ctime_ns
-        for pattern in assignment.job.artifacts
-        for _, path in matches(pattern, assignment.root, assignment.workspace.state)
+        for pattern in context.job.artifacts
+        for _, path in matches(pattern, context.root, context.paths.state)
         if path.suffix == ".whl"
     }
 
 
 def collect(
-    assignment: Assignment, before: Mapping[Path, int], python: str, torch: InstalledTorch | None
+    context: RunContext, before: Mapping[Path, int], python: str, torch: InstalledTorch | None
 ) -> None:
     chosen: dict[str, Path] = {}
-    for pattern in assignment.job.artifacts:
-        found = dict(matches(pattern, assignment.root, assignment.workspace.state))
+    for pattern in context.job.artifacts:
+        found = dict(matches(pattern, context.root, context.paths.state))
         built = {n: p for n, p in found.items() if before.get(p) != p.stat().st_ctime_ns}
         if not built:
             leftovers = " but wheels from before this build" if found else ""
@@ -102,29 +102,31 @@ def collect(
                 raise CheckFailed(f"`artifacts`: {chosen[name]} and {path} would both be '{name}'")
     files = {}
     for name, path in chosen.items():
-        copy = assignment.workspace.results / _FOLDER / uploadable(name)
+        copy = context.paths.results / _FOLDER / uploadable(name)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)
-        files[name] = Artifact(sha256=sha256_of(copy), executable=bool(copy.stat().st_mode & 0o100))
+        files[name] = ManifestFile(
+            sha256=sha256_of(copy), executable=bool(copy.stat().st_mode & 0o100)
+        )
         console.say(f"{name} (sha256 {files[name].sha256[:12]})")
     manifest = Manifest(
-        job=assignment.job.id,
-        commit=assignment.source.commit,
+        job=context.job.id,
+        commit=context.source.commit,
         python=python,
         torch=torch,
         files=files,
     )
-    manifest.write(assignment.workspace.results / MANIFEST_NAME)
+    manifest.write(context.paths.results / MANIFEST_NAME)
 
 
-def receive(assignment: Assignment) -> Handover:
+def receive(context: RunContext) -> ReceivedArtifacts:
     """Copy what the needs built to the job's CCL_ARTIFACTS."""
-    options, received = assignment.options, assignment.workspace.received
+    options, received = context.options, context.paths.received
     manifests = []
     hashes: dict[str, str] = {}
-    for need in (need for need in assignment.needs if need.artifacts):
-        folder = (options.artifacts or assignment.workspace.state) / need.id
-        manifest = _manifest_of(need, folder, assignment)
+    for need in (need for need in context.needs if need.artifacts):
+        folder = (options.artifacts or context.paths.state) / need.id
+        manifest = _manifest_of(need, folder, context)
         manifests.append(manifest)
         for name, artifact in manifest.files.items():
             if hashes.setdefault(name, artifact.sha256) != artifact.sha256:
@@ -134,20 +136,20 @@ def receive(assignment: Assignment) -> Handover:
         # test-infra uploads again whatever it downloaded.
         if console.on_github() and options.artifacts == options.results is not None:
             shutil.rmtree(folder, ignore_errors=True)
-    return Handover(
+    return ReceivedArtifacts(
         wheels={received / name: sha256 for name, sha256 in hashes.items() if _is_wheel(name)},
         python=manifests[0].python if manifests else None,
         torch=_common_torch(manifests),
     )
 
 
-def _manifest_of(need: Job, folder: Path, assignment: Assignment) -> Manifest:
+def _manifest_of(need: Job, folder: Path, context: RunContext) -> Manifest:
     if not (folder / MANIFEST_NAME).exists():
         raise CheckFailed(f"what {need.id} built is not here: {folder} has no {MANIFEST_NAME}")
     manifest = read_document(Manifest, folder / MANIFEST_NAME)
     if manifest.job != need.id:
         raise CheckFailed(f"{folder} holds what {manifest.job} built, not {need.id}")
-    ours, options = assignment.source.commit, assignment.options
+    ours, options = context.source.commit, context.options
     if options.artifacts and ours and manifest.commit not in (ours, None):
         cause = f"{need.id} built commit {manifest.commit}, and this is {ours}"
         if console.on_github() and not options.pins:
@@ -156,7 +158,7 @@ def _manifest_of(need: Job, folder: Path, assignment: Assignment) -> Manifest:
     return manifest
 
 
-def _copy_verified(source: Path, copy: Path, artifact: Artifact) -> None:
+def _copy_verified(source: Path, copy: Path, artifact: ManifestFile) -> None:
     if not source.is_file():
         raise CheckFailed(f"{source} is in the manifest, and missing")
     copy.parent.mkdir(parents=True, exist_ok=True)

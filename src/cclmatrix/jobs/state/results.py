@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from cclmatrix.jobs.state.paths import JobPaths, remove_folder
 from cclmatrix.jobs.state.secrets import Secrets
-from cclmatrix.jobs.state.workspace import Workspace, remove_folder
 from cclmatrix.report import console
 
 # GitHub leaves out dot-files, and refuses a whole artifact for one of these characters.
@@ -21,9 +21,9 @@ def uploadable(name: str) -> str:
     return _NOT_UPLOADABLE.sub(lambda match: f"%{ord(match[0]):02X}", name)
 
 
-def mask_reports(workspace: Workspace, secrets: Secrets) -> None:
+def mask_reports(paths: JobPaths, secrets: Secrets) -> None:
     """Not the artifacts, whose hashes are taken; the lock and the log are masked as written."""
-    for path in [*_files(workspace.output), *_files(workspace.reports)]:
+    for path in [*_files(paths.output), *_files(paths.reports)]:
         try:
             secrets.mask_file(path)
         except OSError as error:
@@ -39,27 +39,27 @@ def why_not_writable(folder: Path) -> str | None:
     return None
 
 
-def stage_results(workspace: Workspace, folder: Path) -> None:
+def stage_results(paths: JobPaths, folder: Path) -> None:
     """World-readable, since another user uploads them than the one in the container."""
-    target = folder / workspace.job_id
-    if target == workspace.results:
+    target = folder / paths.job_id
+    if target == paths.results:
         return
     remove_folder(target)
-    for path in _files(workspace.results):
-        _copy(path, target / uploadable(path.relative_to(workspace.results).as_posix()))
+    for path in _files(paths.results):
+        _copy(path, target / uploadable(path.relative_to(paths.results).as_posix()))
     for path in (target, *target.rglob("*")):
         if path.is_dir():
             path.chmod(0o755)
 
 
-def stage_junit(workspace: Workspace) -> None:
+def stage_junit(paths: JobPaths) -> None:
     """test-infra summarises the JUnit files that it finds in this folder."""
     folder = os.environ.get("RUNNER_TEST_RESULTS_DIR")
     if not folder or not os.access(folder, os.W_OK):
         return
-    for path in [*_files(workspace.output), *_files(workspace.reports)]:
+    for path in [*_files(paths.output), *_files(paths.reports)]:
         if path.suffix == ".xml" and _is_junit(path):
-            name = "-".join([workspace.job_id, *path.relative_to(workspace.results).parts[1:]])
+            name = "-".join([paths.job_id, *path.relative_to(paths.results).parts[1:]])
             _copy(path, Path(folder, uploadable(name)))
 
 

@@ -17,21 +17,21 @@ _ERROR_MARK = "##[error]"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Clue:
+class KnownCause:
     cause: str
     signs: tuple[str, ...]
     advice: str
 
 
-_NO_RUNNER = Clue(
+_NO_RUNNER = KnownCause(
     cause="no runner took the job",
     signs=("while awaiting a runner", "was not acquired by Runner", "No runner matching"),
     advice="It asked for the labels {labels}. Check that a runner with all of them is online "
     "and open to this repository.",
 )
 # In order: with no token, the AWS action goes on and fails in words that suggest a later cause.
-_CLUES = (
-    Clue(
+_CAUSES = (
+    KnownCause(
         cause="the job had no OIDC token",
         signs=(
             "Unable to get ACTIONS_ID_TOKEN_REQUEST_URL",
@@ -41,13 +41,13 @@ _CLUES = (
         advice="It needs `id-token: write`, which a pull request from a fork never gets. "
         "`cclmatrix lint` finds a missing grant and a missing guard.",
     ),
-    Clue(
+    KnownCause(
         cause="the AWS role's trust policy does not match this run",
         signs=("Not authorized to perform sts:AssumeRoleWithWebIdentity",),
         advice="The policy must list this run's subject, and the role must exist. "
         "`cclmatrix trust-policy` prints the policy that the matrix needs.",
     ),
-    Clue(
+    KnownCause(
         cause="the job ran out of shared memory",
         signs=(
             "Error while creating shared memory segment",
@@ -57,24 +57,24 @@ _CLUES = (
         ),
         advice="A container gets 64 MiB of /dev/shm unless it has --shm-size or --ipc=host.",
     ),
-    Clue(
+    KnownCause(
         cause="the runner was refused the job's image",
         signs=("Docker login for '", "pull access denied", "daemon: denied"),
         advice="Check its name. A private image needs a login in the project's `registries` or, "
         "on ghcr.io, a package that this repository may read.",
     ),
     _NO_RUNNER,
-    Clue(
+    KnownCause(
         cause="the runner was lost",
         signs=("lost communication with the server", "runner has received a shutdown signal"),
         advice="The machine went down, or ran out of memory and lost its agent. Run the job again.",
     ),
-    Clue(
+    KnownCause(
         cause="the runner's disk is full",
         signs=("No space left on device",),
         advice="A GPU build of torch and its image take tens of gigabytes.",
     ),
-    Clue(
+    KnownCause(
         cause="GitHub ended the job at its time limit",
         signs=("has exceeded the maximum execution time",),
         advice="A stage's own timeout fires earlier, so look at the steps before and after it.",
@@ -95,7 +95,7 @@ def explain(runs: Runs, job: RunJob) -> str:
     with suppress(CclmatrixError):  # these take a permission of their own
         annotations = runs.errors(job)
 
-    if found := _first_clue([*lines, *annotations]):
+    if found := _first_cause([*lines, *annotations]):
         return _describe(*found, job)
     if not job.runner_name and job.conclusion != "skipped" and not annotations:
         return _describe(_NO_RUNNER, f"{job.conclusion or job.status}, with no runner", job)
@@ -105,17 +105,17 @@ def explain(runs: Runs, job: RunJob) -> str:
     return trouble or "It has no log."
 
 
-def _first_clue(lines: Sequence[str]) -> tuple[Clue, str] | None:
-    for clue in _CLUES:
+def _first_cause(lines: Sequence[str]) -> tuple[KnownCause, str] | None:
+    for known in _CAUSES:
         for line in lines:
-            if any(sign in line for sign in clue.signs):
-                return clue, line
+            if any(sign in line for sign in known.signs):
+                return known, line
     return None
 
 
-def _describe(clue: Clue, evidence: str, job: RunJob) -> str:
-    advice = clue.advice.format(labels=", ".join(job.labels))
-    return f"Cause: {clue.cause}.\n  {as_line(evidence.removeprefix(_ERROR_MARK))[:300]}\n{advice}"
+def _describe(known: KnownCause, evidence: str, job: RunJob) -> str:
+    advice = known.advice.format(labels=", ".join(job.labels))
+    return f"Cause: {known.cause}.\n  {as_line(evidence.removeprefix(_ERROR_MARK))[:300]}\n{advice}"
 
 
 def _ending(lines: Sequence[str]) -> list[str]:

@@ -10,21 +10,21 @@ from pathlib import Path
 from cclmatrix.errors import BadInput
 from cclmatrix.jobs.state.lock import Image, Source
 from cclmatrix.jobs.state.options import MAX_SEED, RunOptions
+from cclmatrix.jobs.state.paths import JobPaths, state_folder
 from cclmatrix.jobs.state.variables import Variables, resolve_variables
-from cclmatrix.jobs.state.workspace import Workspace, state_folder
 from cclmatrix.matrix.plan import Job, Plan
 from cclmatrix.retry import RetryPolicy
 
 
 @dataclass(frozen=True, kw_only=True)
-class Assignment:
+class RunContext:
     job: Job
     needs: tuple[Job, ...]
     root: Path
     retry: RetryPolicy
     options: RunOptions
     variables: Variables
-    workspace: Workspace
+    paths: JobPaths
     source: Source
     seed: int
     image: Image | None = None
@@ -34,16 +34,16 @@ class Assignment:
         return self.options.container and self.job.container is not None
 
 
-def assign(plan: Plan, job_id: str, options: RunOptions, source: Source) -> Assignment:
+def make_context(plan: Plan, job_id: str, options: RunOptions, source: Source) -> RunContext:
     job = plan.job(job_id)
-    return Assignment(
+    return RunContext(
         job=job if options.ranks is None else _with_ranks(job, options.ranks),
         needs=tuple(map(plan.job, job.needs)),
         root=plan.root,
         retry=plan.retry,
         options=options,
         variables=resolve_variables(job, options.pins),
-        workspace=Workspace(state=state_folder(plan.root, options.state), job_id=job.id),
+        paths=JobPaths(state=state_folder(plan.root, options.state), job_id=job.id),
         source=source,
         seed=random.SystemRandom().randint(0, MAX_SEED) if options.seed is None else options.seed,
         image=_image_around_us(),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cclmatrix.errors import BadInput, CheckFailed, did_you_mean
 from cclmatrix.remote.links import Link
 from cclmatrix.remote.runs import Run, RunJob, Runs
-from cclmatrix.repro.clues import explain
+from cclmatrix.repro.causes import explain
 
 # GitHub also says "cancelled" of a job that ran out of time or never got a runner.
 _FAILED = ("failure", "timed_out", "cancelled")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cclmatrix.errors import BadInput
 from cclmatrix.jobs.state.artifacts import MANIFEST_NAME, matches
-from cclmatrix.jobs.state.assignment import Assignment
+from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import read_lock
 from cclmatrix.jobs.state.source import digest_of_files, tracked_files, untracked_files
 from cclmatrix.matrix.plan import Plan
@@ -23,45 +23,45 @@ class Byproducts(Document):
     modified: dict[str, int]
 
 
-def is_up_to_date(plan: Plan, assignment: Assignment) -> bool:
-    stamp = assignment.workspace.stamp
-    return stamp.exists() and stamp.read_text() == _stamp(assignment, _sources(plan, assignment))
+def is_up_to_date(plan: Plan, context: RunContext) -> bool:
+    stamp = context.paths.stamp
+    return stamp.exists() and stamp.read_text() == _stamp(context, _sources(plan, context))
 
 
 @contextmanager
-def stamping(plan: Plan, assignment: Assignment) -> Iterator[None]:
+def stamping(plan: Plan, context: RunContext) -> Iterator[None]:
     """Stamp the run inside if it passes, with the sources as they were when it began."""
     needed = {need for job in plan.jobs.values() for need in job.needs}
     if not needed:
         yield
         return
-    workspace = assignment.workspace
-    sources = _sources(plan, assignment) if assignment.job.id in needed else None
-    not_made_by_jobs = _untracked_sources(assignment)
+    paths = context.paths
+    sources = _sources(plan, context) if context.job.id in needed else None
+    not_made_by_jobs = _untracked_sources(context)
     try:
         yield
     finally:
-        made = set(untracked_files(plan.root, workspace.state)) - not_made_by_jobs
+        made = set(untracked_files(plan.root, paths.state)) - not_made_by_jobs
         with suppress(OSError):
             byproducts = Byproducts(modified=dict(map(_modified, made)))
-            byproducts.write(workspace.byproducts)
-    if sources and read_lock(workspace.lock).status == "passed":
-        workspace.stamp.write_text(_stamp(assignment, sources))
+            byproducts.write(paths.byproducts)
+    if sources and read_lock(paths.lock).status == "passed":
+        paths.stamp.write_text(_stamp(context, sources))
 
 
-def _sources(plan: Plan, assignment: Assignment) -> str:
+def _sources(plan: Plan, context: RunContext) -> str:
     patterns = {pattern for job in plan.jobs.values() for pattern in job.artifacts}
-    state = assignment.workspace.state
+    state = context.paths.state
     built = {path for pattern in patterns for _, path in matches(pattern, plan.root, state)}
-    return digest_of_files([*tracked_files(plan.root), *_untracked_sources(assignment) - built])
+    return digest_of_files([*tracked_files(plan.root), *_untracked_sources(context) - built])
 
 
-def _untracked_sources(assignment: Assignment) -> set[Path]:
+def _untracked_sources(context: RunContext) -> set[Path]:
     try:
-        known = read_document(Byproducts, assignment.workspace.byproducts).modified
+        known = read_document(Byproducts, context.paths.byproducts).modified
     except BadInput:
         known = {}
-    untracked = untracked_files(assignment.root, assignment.workspace.state)
+    untracked = untracked_files(context.root, context.paths.state)
     return {path for path in untracked if _modified(path) not in known.items()}
 
 
@@ -69,14 +69,14 @@ def _modified(path: Path) -> tuple[str, int]:
     return as_unicode(str(path)), path.lstat().st_mtime_ns if os.path.lexists(path) else 0
 
 
-def _stamp(assignment: Assignment, sources: str) -> str:
-    state = assignment.workspace.state
-    manifests = (state / job.id / MANIFEST_NAME for job in (assignment.job, *assignment.needs))
+def _stamp(context: RunContext, sources: str) -> str:
+    state = context.paths.state
+    manifests = (state / job.id / MANIFEST_NAME for job in (context.job, *context.needs))
     inputs = (
         sources,
         digest_of_files(manifests),
-        assignment.variables.public,
-        assignment.options.pins,
-        assignment.wants_container,
+        context.variables.public,
+        context.options.pins,
+        context.wants_container,
     )
     return hashlib.sha256(ascii(inputs).encode()).hexdigest()

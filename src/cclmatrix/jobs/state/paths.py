@@ -32,7 +32,7 @@ def make_state_folder(state: Path) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Workspace:
+class JobPaths:
     state: Path
     job_id: str
     in_container: bool = False
@@ -85,7 +85,7 @@ class Workspace:
         return self.state / "work" / "byproducts.json"
 
     @contextmanager
-    def claimed(self, patience: float) -> Iterator[None]:
+    def locked(self, patience: float) -> Iterator[None]:
         """Keep other runs of the job out."""
         make_state_folder(self.state)
         try:
