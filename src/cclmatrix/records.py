@@ -71,10 +71,13 @@ def read_document(kind: type[D], path: Path) -> D:
     try:
         return kind.model_validate_json(content)
     except ValidationError as error:
-        first = error.errors()[0]
-        where = "".join(f"{part}: " for part in first["loc"])
-        cause = as_line(f"{where}{first['msg']}")
+        cause = first_error(error)
         raise BadInput(f"{path}: not a valid {kind.__name__.lower()}: {cause}.") from None
+
+
+def first_error(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return as_line(": ".join(map(str, [*first["loc"], first["msg"]])))
 
 
 def as_line(text: str) -> str:

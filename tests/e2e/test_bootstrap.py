@@ -10,7 +10,7 @@ import pytest
 from support.podman import IMAGE, podman_env, toolkit_index
 from support.projects import NOXFILE, run_module, write_project
 
-from cclmatrix.workflows.templates import BUILTIN
+from cclmatrix.generated import BUILTIN_TEMPLATES
 
 pytestmark = pytest.mark.e2e
 
@@ -68,7 +68,7 @@ def test_conda_supplies_a_python_where_the_image_has_none(tmp_path, distribution
     }
     command = [
         "bash",
-        BUILTIN / "bootstrap.sh",
+        BUILTIN_TEMPLATES / "bootstrap.sh",
         "python",
         "-c",
         "import cclmatrix, sys; print(sys.base_prefix)",

@@ -13,8 +13,8 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from cclmatrix import cli
+from cclmatrix.generated import BUILTIN_TEMPLATES
 from cclmatrix.matrix.load import load_plan
-from cclmatrix.workflows.templates import BUILTIN
 
 
 def output_of(*arguments):
@@ -68,7 +68,7 @@ def template_fields(path, value):
 
 
 def templates():
-    for path in BUILTIN.glob("*.*"):
+    for path in BUILTIN_TEMPLATES.glob("*.*"):
         yield f"template {path.name}"
         for block in re.findall(r"<% block (\w+)", path.read_text()):
             yield f"block {path.name} {block}"

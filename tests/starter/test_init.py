@@ -88,4 +88,4 @@ def test_an_unknown_backend_writes_nothing():
     ],
 )
 def test_the_tool_is_the_source_that_it_came_from(record, requirement):
-    assert origin_of(record, Path("/my repo")).requirement == requirement
+    assert origin_of(record, Path("/my repo")) == requirement

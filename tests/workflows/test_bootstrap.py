@@ -9,7 +9,7 @@ import pytest
 from support.loopback import Answer
 from support.wheel_index import WheelIndex
 
-from cclmatrix.workflows.templates import BUILTIN
+from cclmatrix.generated import BUILTIN_TEMPLATES
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def bootstrap(index, state, tool):
         "CCLMATRIX_TOOL": tool,
         "CCLMATRIX_DELAY": "0.01",
     }
-    command = ["bash", BUILTIN / "bootstrap.sh", "python", "-m", "tool"]
+    command = ["bash", BUILTIN_TEMPLATES / "bootstrap.sh", "python", "-m", "tool"]
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
 
 

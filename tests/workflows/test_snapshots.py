@@ -9,7 +9,7 @@ from support.projects import COMMITTED_PROJECTS, REPOSITORY, committed_workflows
 
 from cclmatrix.matrix.load import load_plan
 from cclmatrix.remote.wheels import ruled_out
-from cclmatrix.workflows.files import pending_changes
+from cclmatrix.workflows.generate import pending_changes
 from cclmatrix.workflows.render import render
 
 

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import click
 
-from cclmatrix import git
 from cclmatrix.errors import BadInput, did_you_mean
-from cclmatrix.matrix.root import find_root
-from cclmatrix.report import console
 
 _BACKENDS = ("gloo", "nccl", "rccl")
 
@@ -33,24 +28,11 @@ def command(backends: str, tool: str | None) -> None:
     Nothing is overwritten: a file that exists is kept, and a noxfile of your own gains two lines
     at its end.
     """
-    from cclmatrix.starter.files import write_starter
-    from cclmatrix.starter.origin import Origin, installed_from
+    from cclmatrix.starter.files import init_project
 
     chosen = list(dict.fromkeys(backends.lower().replace(",", " ").split()))
     for name in chosen or [""]:
         if name not in _BACKENDS:
             hint = did_you_mean(name, _BACKENDS) or f" Choose from {', '.join(_BACKENDS)}."
             raise BadInput(f"--backends: unknown backend '{name}'.{hint}")
-    here, existing = Path.cwd().resolve(), find_root()
-    root = existing or git.top_folder(here) or here
-    origin = Origin(tool or "") if tool or existing else installed_from(root)
-
-    for line in write_starter(root, chosen, origin.requirement):
-        console.say(line)
-    if origin.is_on_this_machine_only:
-        console.warn(
-            "`tool` in matrix/project.yaml names a path on this machine. Before you push, make it "
-            "a git URL with a commit, or the path of a wheel in the repository."
-        )
-    where = "" if root == here else f" in {root}"
-    console.say(f"\nNext{where}: nox -s generate test-{chosen[0]}")
+    init_project(chosen, tool)

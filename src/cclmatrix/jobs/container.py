@@ -13,6 +13,7 @@ from pathlib import Path
 
 from cclmatrix import git
 from cclmatrix.errors import CheckFailed
+from cclmatrix.generated import BUILTIN_TEMPLATES
 from cclmatrix.jobs.host.machine import Machine
 from cclmatrix.jobs.inside import Order
 from cclmatrix.jobs.install.downloads import download
@@ -27,7 +28,6 @@ from cclmatrix.jobs.state.variables import library_settings
 from cclmatrix.matrix.plan import Container, GitHubValue, Job
 from cclmatrix.process import capture
 from cclmatrix.report import console
-from cclmatrix.workflows.templates import BUILTIN
 
 _WIND_UP_SECONDS = 30  # the job inside keeps its own deadline, and then writes its lock
 _CA_VARIABLES = ("PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE")
@@ -105,7 +105,7 @@ def _run(context: RunContext, engine: str, flags: list[str], shell: Shell) -> No
         deadline=time.time() + supervisor.seconds_left,
     ).write(order)
     bootstrap = paths.scratch / "bootstrap.sh"
-    bootstrap.write_bytes((BUILTIN / bootstrap.name).read_bytes())
+    bootstrap.write_bytes((BUILTIN_TEMPLATES / bootstrap.name).read_bytes())
 
     name = f"cclmatrix-{uuid.uuid4().hex[:12]}"
     written = _outermost([git.top_folder(context.root) or context.root, paths.state])

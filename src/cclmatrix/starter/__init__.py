@@ -1,1 +1,4 @@
-"""What `init` gives a new project."""
+"""The `init` command.
+
+`files.py` writes the starter matrix, and `origin.py` finds the requirement for its `tool` key.
+"""

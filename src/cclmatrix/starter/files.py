@@ -7,15 +7,32 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from string import Template
 
+from cclmatrix import git
 from cclmatrix.errors import BadInput
-from cclmatrix.generated import is_generated
-from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM, matrix_files
+from cclmatrix.generated import BUILTIN_TEMPLATES, is_generated
+from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM, find_root, matrix_files
 from cclmatrix.matrix.schema import MODELS, schema_text
-from cclmatrix.workflows.templates import BUILTIN
+from cclmatrix.report import console
+from cclmatrix.starter.origin import installed_from
 from cclmatrix.workflows.yamltext import quoted
 
 _NOXFILE = "from cclmatrix.nox import register\n\nregister()\n"
 _NOXFILE_ENDING = "\n\nimport cclmatrix.nox  # noqa: E402\n\ncclmatrix.nox.register()\n"
+
+
+def init_project(backends: Sequence[str], tool: str | None) -> None:
+    here, existing = Path.cwd().resolve(), find_root()
+    root = existing or git.top_folder(here) or here
+    tool = tool or ("" if existing else installed_from(root))
+    for line in write_starter(root, backends, tool):
+        console.say(line)
+    if "file://" in tool:
+        console.warn(
+            "`tool` in matrix/project.yaml names a path on this machine. Before you push, make it "
+            "a git URL with a commit, or the path of a wheel in the repository."
+        )
+    where = "" if root == here else f" in {root}"
+    console.say(f"\nNext{where}: nox -s generate test-{backends[0]}")
 
 
 def write_starter(root: Path, backends: Sequence[str], tool: str) -> Iterator[str]:
@@ -26,7 +43,7 @@ def write_starter(root: Path, backends: Sequence[str], tool: str) -> Iterator[st
             if stem in present:
                 yield f"kept {MATRIX_FOLDER}/{present[stem].name}"
                 continue
-            template = Template((BUILTIN / "starter" / f"{stem}.yaml").read_text("utf-8"))
+            template = Template((BUILTIN_TEMPLATES / "starter" / f"{stem}.yaml").read_text("utf-8"))
             text = template.safe_substitute(tool=quoted(tool), output=_output_line(root, stem))
             yield _create(root, f"{MATRIX_FOLDER}/{stem}.yaml", text)
         for kind in MODELS:

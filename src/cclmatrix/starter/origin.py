@@ -1,10 +1,9 @@
-"""The pip requirement that installs this very copy of cclmatrix again."""
+"""The pip requirement that installs the same cclmatrix as the one that is running."""
 
 from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,16 +14,7 @@ from cclmatrix import git
 from cclmatrix.errors import BadInput
 
 
-@dataclass(frozen=True)
-class Origin:
-    requirement: str
-
-    @property
-    def is_on_this_machine_only(self) -> bool:
-        return "file://" in self.requirement
-
-
-def installed_from(project: Path) -> Origin:
+def installed_from(project: Path) -> str:
     try:
         record = metadata.distribution("cclmatrix").read_text("direct_url.json")
     except metadata.PackageNotFoundError:
@@ -37,21 +27,21 @@ def installed_from(project: Path) -> Origin:
     return origin_of(json.loads(record), project)
 
 
-def origin_of(record: dict[str, Any], project: Path) -> Origin:
+def origin_of(record: dict[str, Any], project: Path) -> str:
     """`record` is an installer's direct_url.json (PEP 610)."""
     url, fragments = _without_credentials(record["url"]), []
     path = Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
     if vcs := record.get("vcs_info"):
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     elif path and path.resolve().is_relative_to(project):
-        return Origin(f"./{path.resolve().relative_to(project).as_posix()}".removesuffix("/."))
+        return f"./{path.resolve().relative_to(project).as_posix()}".removesuffix("/.")
     elif digest := record.get("archive_info", {}).get("hashes", {}).get("sha256"):
         fragments.append(f"sha256={digest}")
     elif path and (path / ".git").exists():
         url = _url_of_checkout(path) or url
     if "subdirectory" in record:
         fragments.append(f"subdirectory={record['subdirectory']}")
-    return Origin(f"cclmatrix @ {url}#{'&'.join(fragments)}".removesuffix("#"))
+    return f"cclmatrix @ {url}#{'&'.join(fragments)}".removesuffix("#")
 
 
 def _url_of_checkout(path: Path) -> str | None:

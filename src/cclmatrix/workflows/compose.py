@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from cclmatrix.errors import BadFile, Place, Problem
 from cclmatrix.matrix.plan import Job, Plan, Workflow, github_key
 from cclmatrix.permissions.access import Deriver, JobAccess
-from cclmatrix.workflows import expressions, limits
-from cclmatrix.workflows.expressions import Expression, all_of
+from cclmatrix.workflows import conditions, limits
+from cclmatrix.workflows.conditions import Formula, all_of
 from cclmatrix.workflows.jobview import job_values
-from cclmatrix.workflows.pathfilter import filter_lines
 from cclmatrix.workflows.pins import Pinner
 from cclmatrix.workflows.templates import OVERRIDES, Templates
 from cclmatrix.workflows.yamltext import Evaluated, Verbatim, as_text
@@ -20,15 +19,15 @@ _DEFAULT_TYPES = ("opened", "synchronize", "reopened")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
-    """One job of the workflow file."""
+class RenderedJob:
+    """One job of the workflow file. Templates see it as `entry`."""
 
     name: str
     body: Verbatim
     access: JobAccess
-    guarded: bool = False  # kept from pull requests that get no token and no secrets
+    guarded: bool = False  # skipped on pull requests that get no token and no secrets
     needs: list[str] = field(default_factory=list)
-    condition: Expression = field(default_factory=Expression)
+    condition: Formula = field(default_factory=Formula)
 
     @property
     def key(self) -> str:
@@ -65,7 +64,7 @@ class Composer:
             entries=[*running, self._gate_entry(running)],
         )
 
-    def _job_entry(self, job: Job) -> Entry:
+    def _job_entry(self, job: Job) -> RenderedJob:
         hashes = {f: f"${{{{ {self._outputs}.{name} }}}}" for name, f in self._trees.items()}
         values = job_values(job, self._plan, hashes, self._pinner)
         body, access = self._body(job.id, f"{job.runner.executor}.yml.j2", job.place, values)
@@ -78,33 +77,33 @@ class Composer:
         inspected = self._workflow.triggers.paths or (
             job.container and job.container.hashed_folders
         )
-        return Entry(
+        return RenderedJob(
             name=job.id,
             body=body,
             needs=[github_key(name) for name in [self._inspect] * bool(inspected) + [*job.needs]],
             condition=all_of(
                 [
                     self._wanted(),
-                    expressions.condition_expression(job.condition),
-                    expressions.token_can_be_had(self._workflow) if guarded else "",
+                    conditions.condition_expression(job.condition),
+                    conditions.fork_guard(self._workflow) if guarded else "",
                 ]
             ),
             access=access,
             guarded=guarded,
         )
 
-    def _inspect_entry(self) -> list[Entry]:
+    def _inspect_entry(self) -> list[RenderedJob]:
         paths = self._workflow.triggers.paths
         if not paths and not self._trees:
             return []
-        filters = {event: filter_lines(patterns) for event, patterns in paths.items()}
+        filters = {event: conditions.filter_lines(patterns) for event, patterns in paths.items()}
         values = {"plan": self._plan, "filters": filters, "trees": self._trees}
         place = Place(self._workflow.source)
         body, access = self._body(self._inspect, "inspect.yml.j2", place, values)
-        wanted = expressions.run_is_wanted(self._workflow)
-        return [Entry(name=self._inspect, body=body, condition=wanted, access=access)]
+        wanted = conditions.workflow_condition(self._workflow)
+        return [RenderedJob(name=self._inspect, body=body, condition=wanted, access=access)]
 
-    def _gate_entry(self, running: list[Entry]) -> Entry:
+    def _gate_entry(self, running: list[RenderedJob]) -> RenderedJob:
         workflow, name = self._workflow, f"gate-{self._workflow.name}"
         rows = [self._row(job) for job in workflow.jobs]
         if len(running) > len(self._jobs):
@@ -115,7 +114,7 @@ class Composer:
             "workflow": workflow,
             "inspect_name": self._inspect,
             "wanted": self._wanted().evaluated,
-            "tokenless": expressions.who_gets_no_token(workflow) if withheld else "",
+            "tokenless": conditions.untrusted_author(workflow) if withheld else "",
             "withheld": " or ".join(sorted(withheld)),
             "rows": {
                 f"CCL_ROW_{number:0{len(str(len(rows)))}}": Evaluated(row)
@@ -124,29 +123,29 @@ class Composer:
         }
         body, access = self._body(name, "gate.yml.j2", Place(workflow.source), values)
         needs = [entry.key for entry in running]
-        return Entry(
+        return RenderedJob(
             name=name, body=body, needs=needs, condition=all_of(["always()"]), access=access
         )
 
     def _row(self, job: Job) -> str:
         if job.disabled:
             return f"{job.id} disabled false - {as_text(job.disabled)}"
-        due = expressions.is_due(job.condition)
-        token = "token" if self._waits_for_a_token(job) else "-"
+        due = conditions.is_due(job.condition)
+        token = "token" if self._depends_on_guarded_job(job) else "-"
         excuse = as_text(job.allow_failure or "")
         return f"{job.id} {_result_of(job.id)} {due} {token} {excuse}".strip()
 
-    def _waits_for_a_token(self, job: Job) -> bool:
+    def _depends_on_guarded_job(self, job: Job) -> bool:
         chain, seen = [job.id], set()
         while chain:
             seen.add(job_id := chain.pop())
             chain += (need for need in self._plan.jobs[job_id].needs if need not in seen)
         return any(self.entries[job_id].guarded for job_id in seen)
 
-    def _wanted(self) -> Expression:
-        # Not == 'true': were the inspection to go missing, the gate would think nothing was due.
+    def _wanted(self) -> Formula:
+        # Not == 'true': if `inspect` fails and sets no output, the jobs must still count as due.
         changed = f"{self._outputs}.changed != 'false'" if self._workflow.triggers.paths else ""
-        return all_of([expressions.run_is_wanted(self._workflow), changed])
+        return all_of([conditions.workflow_condition(self._workflow), changed])
 
     def _body(
         self, name: str, template: str, place: Place, values: dict[str, object]
@@ -164,11 +163,12 @@ class Composer:
         return Verbatim(text), self._deriver.access(node)
 
     def _triggers(self) -> dict[str, object]:
-        """`on`, with the activities that can make a skipped job due."""
+        """`on`, with the activity types that can make a skipped job due."""
         events = dict(self._workflow.triggers.events)
-        conditions = [job.condition for job in self._jobs]
-        labels = any(rule.labels for c in conditions for group in c.when for rule in group)
-        unlabels = any(rule.labels for c in conditions for rule in c.unless)
+        labels = any(
+            rule.labels for job in self._jobs for group in job.condition.when for rule in group
+        )
+        unlabels = any(rule.labels for job in self._jobs for rule in job.condition.unless)
         wanted = {
             "ready_for_review": self._workflow.skip_drafts,
             "labeled": labels or unlabels,

@@ -1,4 +1,4 @@
-"""What an executor's template is told about a job."""
+"""The variables that a job's template sees. Users' overrides rely on their names."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def job_values(
         "on_hosted_runner": on_hosted_runner(job),
         "builds": [plan.jobs[need] for need in job.needs if plan.jobs[need].artifacts],
         "image": image,
-        "image_may_move": image and _may_move(image),
+        "image_may_move": image and _is_mutable_tag(image),
         "image_is_implied": image == testinfra.default_image(toolkit, job.image_version),
         "registry_password": login and _secret(login.secret),
         "container_options": job.container and _options(job.container.flags),
@@ -80,7 +80,7 @@ def _secret(name: str) -> Evaluated:
     return Evaluated(f"${{{{ secrets.{name} }}}}")
 
 
-def _may_move(image: str) -> bool:
+def _is_mutable_tag(image: str) -> bool:
     name = image.rpartition("/")[2]
     return ":" not in name or name.endswith(":latest") or "${{" in image
 

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from cclmatrix.matrix.plan import Job, Plan
-from cclmatrix.workflows.compose import Entry
-from cclmatrix.workflows.expressions import condition_expression
+from cclmatrix.report import console
+from cclmatrix.workflows.compose import RenderedJob
+from cclmatrix.workflows.conditions import condition_expression
+from cclmatrix.workflows.render import render
 
-Table = tuple[list[str], list[list[str]]]
 _KINDS = ("tested", "built", "disabled")
 
 
@@ -40,7 +41,27 @@ class _Coverage:
         return f"{cell} (some runs)" if self.conditional else cell
 
 
-def as_json(plan: Plan, entries: Mapping[str, Entry]) -> dict[str, object]:
+def list_jobs(plan: Plan, *, as_json: bool) -> None:
+    entries = render(plan).entries
+    if as_json:
+        console.say(console.json_text(_document(plan, entries)))
+        return
+    rows = (
+        [
+            job.id,
+            job.runner.name,
+            ", ".join(job.events),
+            "; ".join(_notes(job, plan, entries[job.id])),
+        ]
+        for job in plan.jobs.values()
+    )
+    console.table(["job", "runner", "events", "notes"], rows)
+    console.say()
+    cells = ([cell.backend, cell.event, str(cell)] for cell in _coverage(plan))
+    console.table(["backend", "event", "gets"], cells)
+
+
+def _document(plan: Plan, entries: Mapping[str, RenderedJob]) -> dict[str, object]:
     coverage = [
         {
             "backend": cell.backend,
@@ -57,27 +78,8 @@ def as_json(plan: Plan, entries: Mapping[str, Entry]) -> dict[str, object]:
     }
 
 
-def job_table(plan: Plan, entries: Mapping[str, Entry]) -> Table:
-    rows = [
-        [
-            job.id,
-            job.runner.name,
-            ", ".join(job.events),
-            "; ".join(_notes(job, plan, entries[job.id])),
-        ]
-        for job in plan.jobs.values()
-    ]
-    return ["job", "runner", "events", "notes"], rows
-
-
-def coverage_table(plan: Plan) -> Table:
-    cells = _coverage(plan)
-    rows = [[cell.backend, cell.event, str(cell)] for cell in cells]
-    return ["backend", "event", "gets"], rows
-
-
 def _kind(job: Job) -> str:
-    """Without a smoke run we cannot know that a job tests, so any sign of a build decides."""
+    """Only a smoke run proves that a job tests. Without one, any sign of a build decides."""
     if job.disabled:
         return "disabled"
     stage = job.stage.lower()
@@ -101,7 +103,7 @@ def _coverage(plan: Plan) -> list[_Coverage]:
     ]
 
 
-def _notes(job: Job, plan: Plan, entry: Entry) -> Iterator[str]:
+def _notes(job: Job, plan: Plan, entry: RenderedJob) -> Iterator[str]:
     if job.disabled:
         yield f"disabled: {job.disabled}"
     if job.allow_failure:
@@ -114,7 +116,7 @@ def _notes(job: Job, plan: Plan, entry: Entry) -> Iterator[str]:
         yield "not for forks"
 
 
-def _job_json(job: Job, entry: Entry) -> dict[str, object]:
+def _job_json(job: Job, entry: RenderedJob) -> dict[str, object]:
     versions = {job.toolkit.vendor.toolkit: job.toolkit.version} if job.toolkit else {}
     return {
         "id": job.id,

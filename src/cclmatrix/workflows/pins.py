@@ -8,12 +8,15 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import StringConstraints, ValidationError
 
 from cclmatrix.errors import BadFile, Place, Problem
 from cclmatrix.matrix.root import MATRIX_FOLDER
-from cclmatrix.report.console import JSON_FORMAT, json_text
+from cclmatrix.records import Record, first_error
+from cclmatrix.report.console import json_text
 from cclmatrix.workflows.yamltext import Verbatim, comment, scalar
 from cclmatrix.yamlfile import read_text
 
@@ -23,10 +26,14 @@ _REMOTE = re.compile(r"(?P<path>(?P<repository>\w[\w.-]*/[\w.-]+)[\w./-]*)(?:@(?
 _USES_LINE = re.compile(r"(?P<start>\s*(?:- )?uses: [\w./-]+@)(?P<ref>\S+)(?: +# *(?P<note>.*))?")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Pin:
-    commit: str
+class Pin(Record):
+    commit: Annotated[str, StringConstraints(pattern=f"^{COMMIT.pattern}$")]
     version: str  # the tag or branch that it was resolved from
+
+
+class _PinsFile(Record):
+    format: Literal[1]
+    pins: dict[str, Pin]
 
 
 BUILTIN_PINS = {
@@ -48,7 +55,7 @@ BUILTIN_PINS = {
 
 
 class Pinner:
-    """Writes `uses` values, and remembers which pins they took."""
+    """Writes `uses` values, and remembers which pins they used."""
 
     def __init__(self, stored: Mapping[str, Pin]) -> None:
         self._pins = {**BUILTIN_PINS, **stored}
@@ -70,8 +77,8 @@ class Pinner:
 
     @property
     def unpinned(self) -> list[str]:
-        loose = (key for key, pin in self.in_use.items() if not pin)
-        return [key for key in loose if not COMMIT.fullmatch(key.partition("@")[2])]
+        unpinned = (key for key, pin in self.in_use.items() if not pin)
+        return [key for key in unpinned if not COMMIT.fullmatch(key.partition("@")[2])]
 
     def bumps(self, rendered: str, committed: str) -> dict[str, Pin] | None:
         """The pins that `committed` has moved, or None if it differs in anything else."""
@@ -97,26 +104,13 @@ def read_pins(root: Path) -> dict[str, Pin]:
     if not path.exists():
         return {}
     try:
-        document = json.loads(read_text(path, PINS_FILE))
+        return _PinsFile.model_validate(json.loads(read_text(path, PINS_FILE))).pins
     except json.JSONDecodeError as error:
         place = Place(PINS_FILE, error.lineno, error.colno)
         raise BadFile([Problem(place, f"not valid JSON: {error.msg}.")]) from None
-    match document:
-        case {"format": version, "pins": dict(entries)} if version == JSON_FORMAT:
-            return {key: _pin(key, entry) for key, entry in entries.items()}
-    raise _bad_pins(f'expected {{"format": {JSON_FORMAT}, "pins": {{...}}}}.')
+    except ValidationError as error:
+        raise BadFile([Problem(Place(PINS_FILE), f"{first_error(error)}.")]) from None
 
 
 def pins_text(pins: Mapping[str, Pin]) -> str:
-    return json_text({"pins": {key: vars(pins[key]) for key in sorted(pins)}}) + "\n"
-
-
-def _pin(key: str, entry: object) -> Pin:
-    match entry:
-        case {"commit": str(commit), "version": str(version)} if COMMIT.fullmatch(commit):
-            return Pin(commit=commit, version=version)
-    raise _bad_pins(f"the pin of '{key}' needs a `commit` of 40 hex digits and a `version`.")
-
-
-def _bad_pins(cause: str) -> BadFile:
-    return BadFile([Problem(Place(PINS_FILE), cause)])
+    return json_text({"pins": {key: pins[key].model_dump() for key in sorted(pins)}}) + "\n"

@@ -1,8 +1,8 @@
-"""Render a `Plan` to the text of every generated file, and hold that text to our own lint."""
+"""Render a `Plan` to the text of every generated file, and lint that text."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cclmatrix.errors import BadFile, Place, Problem
@@ -12,39 +12,29 @@ from cclmatrix.matrix.plan import Plan
 from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM
 from cclmatrix.permissions.access import Deriver
 from cclmatrix.workflows import limits
-from cclmatrix.workflows.compose import Composer, Entry
-from cclmatrix.workflows.files import ACTIONLINT_CONFIG, Change
+from cclmatrix.workflows.compose import Composer, RenderedJob
 from cclmatrix.workflows.jobview import BOOTSTRAP, is_hosted
 from cclmatrix.workflows.pins import Pin, Pinner, read_pins
 from cclmatrix.workflows.templates import Templates
 
+ACTIONLINT_CONFIG = ".github/actionlint.yaml"
 _PROJECT_FILE = f"{MATRIX_FOLDER}/{PROJECT_STEM}.yaml"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rendering:
     files: Mapping[str, str]  # by path from the project's root
-    entries: Mapping[str, Entry]  # by job id
+    entries: Mapping[str, RenderedJob]  # by job id
     pinner: Pinner
     warnings: tuple[Problem, ...]
 
-    def bumped_pins(self, changes: Iterable[Change]) -> dict[str, Pin]:
-        """The pins that the files on disk have moved, if that is all that they differ in."""
-        bumped: dict[str, Pin] = {}
-        for change in changes:
-            moved = self.pinner.bumps(change.new or "", change.old or "")
-            if moved is None:
-                return {}
-            bumped |= moved
-        return bumped
-
 
 def render(plan: Plan, pins: Mapping[str, Pin] | None = None) -> Rendering:
-    """`pins` stands in for those stored with the matrix."""
+    """`pins`, if given, is used in place of the project's pins file."""
     pinner = Pinner(read_pins(plan.root) if pins is None else pins)
     templates, deriver, linter = Templates(plan.root, pinner), Deriver(plan.root), Linter(plan.root)
     files: dict[str, str] = {}
-    entries: dict[str, Entry] = {}
+    entries: dict[str, RenderedJob] = {}
     errors: list[Problem] = []
     warnings: list[Problem] = []
     for workflow in plan.workflows:

@@ -10,26 +10,20 @@ from pathlib import Path
 import jinja2
 
 from cclmatrix.errors import BadFile, Place, Problem, did_you_mean
+from cclmatrix.generated import BUILTIN_TEMPLATES
 from cclmatrix.matrix.root import MATRIX_FOLDER
 from cclmatrix.workflows import yamltext
-from cclmatrix.workflows.expressions import Expression
+from cclmatrix.workflows.conditions import Formula
 from cclmatrix.workflows.pins import Pinner
 
 OVERRIDES = f"{MATRIX_FOLDER}/templates"
-_PACKAGE = Path(__file__).resolve().parents[1]
-# In the package when installed from a wheel, and beside src/ in a checkout.
-BUILTIN = (
-    _PACKAGE / "templates"
-    if (_PACKAGE / "templates").is_dir()
-    else _PACKAGE.parents[1] / "templates"
-)
 
 
 class Templates:
     def __init__(self, root: Path, pinner: Pinner) -> None:
         self._root = root
         _refuse_misnamed_overrides(root)
-        builtin = jinja2.FileSystemLoader(BUILTIN)
+        builtin = jinja2.FileSystemLoader(BUILTIN_TEMPLATES)
         own = jinja2.FileSystemLoader(root / OVERRIDES, encoding="utf-8-sig")
         self._environment = jinja2.Environment(
             loader=jinja2.ChoiceLoader([own, builtin, jinja2.PrefixLoader({"builtin": builtin})]),
@@ -52,7 +46,7 @@ class Templates:
             yaml_item=yamltext.after_dash,
             comment=yamltext.comment,
             verbatim=yamltext.Verbatim,
-            folded=Expression.folded,
+            folded=Formula.folded,
             shell=_shell_word,
             one_or_list=_one_or_list,
         )
@@ -77,8 +71,8 @@ class Templates:
 
 
 def _refuse_misnamed_overrides(root: Path) -> None:
-    """A misspelt override would be ignored in silence. A name with a leading `_` is the user's."""
-    known = sorted(path.name for path in BUILTIN.glob("*") if path.is_file())
+    """A misspelt override would be silently ignored. Names that start with `_` are includes."""
+    known = sorted(path.name for path in BUILTIN_TEMPLATES.glob("*") if path.is_file())
     problems = [
         Problem(
             Place(f"{OVERRIDES}/{path.name}"),
@@ -93,7 +87,7 @@ def _refuse_misnamed_overrides(root: Path) -> None:
 
 
 def _shell_word(text: str) -> yamltext.Verbatim:
-    # Parted by quotes, so that GitHub finds no expression either.
+    # Empty quotes split `${{`, so that GitHub does not evaluate it.
     return yamltext.Verbatim(shlex.quote(text).replace("${{", "$''{{"))
 
 

@@ -1,4 +1,4 @@
-"""Write YAML that reads back as the same values, and that GitHub does not take for code."""
+"""Write YAML that reads back as the same values, and that GitHub does not evaluate by accident."""
 
 from __future__ import annotations
 

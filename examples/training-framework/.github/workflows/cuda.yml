@@ -35,7 +35,7 @@ jobs:
           persist-credentials: false
           sparse-checkout: .github
           fetch-depth: ${{ github.event_name == 'push' && '0' || '2' }}
-      - name: Look for a changed file that the path filter takes
+      - name: Look for a changed file that matches the path filter
         id: paths
         shell: bash
         env:

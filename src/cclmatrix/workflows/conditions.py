@@ -1,7 +1,8 @@
-"""Build GitHub expressions, and translate a job's condition into one."""
+"""Decide when a job runs: its `if` expression, and the path filter that `inspect` applies."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -10,11 +11,14 @@ from cclmatrix.matrix.plan import FOR_A_BASE_BRANCH, Condition, Rule, Workflow
 from cclmatrix.workflows.yamltext import Evaluated, Verbatim, scalar
 
 _LONGEST_LINE = 88
+_GLOB_TOKEN = re.compile(r"(?<![^/])\*\*/|\*\*|\[[A-Za-z0-9-]+\]|\\.|.")
+_WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*"}
+_SPECIAL = frozenset(r".[\()*+?{|^$")
 
 
 @dataclass(frozen=True)
-class Expression:
-    """Operands joined by one operator. With none, it is the operator's neutral value."""
+class Formula:
+    """A GitHub expression: operands joined by one operator. With none, there is no condition."""
 
     operands: tuple[str, ...] = ()
     operator: Literal["&&", "||"] = "&&"
@@ -41,11 +45,11 @@ class Expression:
         return Verbatim(f" >-{margin}${{{{ {f'{margin}{self.operator} '.join(self.operands)} }}}}")
 
 
-def all_of(parts: Iterable[Expression | str]) -> Expression:
+def all_of(parts: Iterable[Formula | str]) -> Formula:
     return _join(parts, "&&")
 
 
-def any_of(parts: Iterable[Expression | str]) -> Expression:
+def any_of(parts: Iterable[Formula | str]) -> Formula:
     return _join(parts, "||")
 
 
@@ -53,7 +57,7 @@ def quoted(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def condition_expression(condition: Condition) -> Expression:
+def condition_expression(condition: Condition) -> Formula:
     return all_of(
         [
             *(any_of(map(_rule, group)) for group in condition.when),
@@ -70,10 +74,10 @@ def is_due(condition: Condition) -> Evaluated:
     return expression.evaluated
 
 
-def run_is_wanted(workflow: Workflow) -> Expression:
-    """What every job of the workflow asks of a run, path filters aside."""
+def workflow_condition(workflow: Workflow) -> Formula:
+    """The condition that all jobs of the workflow share, apart from the path filter."""
     events = workflow.triggers.events
-    parts: list[Expression | str] = []
+    parts: list[Formula | str] = []
     if workflow.skip_drafts and "pull_request" in events:
         parts.append("!github.event.pull_request.draft")
     if workflow.skip_fork_schedules and "schedule" in events:
@@ -86,15 +90,16 @@ _HEAD_REPOSITORY = "github.event.pull_request.head.repo.full_name"
 _AUTHOR = "github.event.pull_request.user.login"
 
 
-def token_can_be_had(workflow: Workflow) -> Expression:
+def fork_guard(workflow: Workflow) -> Formula:
+    """Holds unless the run is for a pull request that gets no OIDC token and no secrets."""
     ours = any_of(
         ["github.event_name != 'pull_request'", f"{_HEAD_REPOSITORY} == github.repository"]
     )
     return all_of([ours, f"{_AUTHOR} != 'dependabot[bot]'"]) if workflow.skip_dependabot else ours
 
 
-def who_gets_no_token(workflow: Workflow) -> Evaluated:
-    """Evaluates to 'a fork', to 'Dependabot', or to nothing where `token_can_be_had`."""
+def untrusted_author(workflow: Workflow) -> Evaluated:
+    """Evaluates to 'a fork', to 'Dependabot', or to nothing where `fork_guard` holds."""
     forked = f"github.event_name == 'pull_request' && {_HEAD_REPOSITORY} != github.repository"
     cases = [f"{forked} && 'a fork'"]
     if workflow.skip_dependabot:
@@ -102,15 +107,15 @@ def who_gets_no_token(workflow: Workflow) -> Evaluated:
     return any_of([*cases, "''"]).evaluated
 
 
-def _join(parts: Iterable[Expression | str], operator: Literal["&&", "||"]) -> Expression:
-    kept = [Expression((part,)) if isinstance(part, str) else part for part in parts if part]
+def _join(parts: Iterable[Formula | str], operator: Literal["&&", "||"]) -> Formula:
+    kept = [Formula((part,)) if isinstance(part, str) else part for part in parts if part]
     if len(kept) == 1:
         return kept[0]
     operands = (operand for part in kept for operand in part.operands_for(operator))
-    return Expression(tuple(dict.fromkeys(operands)), operator)
+    return Formula(tuple(dict.fromkeys(operands)), operator)
 
 
-def _rule(rule: Rule) -> Expression:
+def _rule(rule: Rule) -> Formula:
     labels = "github.event.pull_request.labels.*.name"
     if rule.branches and set(rule.events) & set(FOR_A_BASE_BRANCH):
         where = any_of(all_of([_is_event(e), _on_branch(rule.branches, e)]) for e in rule.events)
@@ -130,7 +135,7 @@ def _is_event(event: str) -> str:
     return f"github.event_name == {quoted(event)}"
 
 
-def _on_branch(branches: tuple[str, ...], event: str | None) -> Expression:
+def _on_branch(branches: tuple[str, ...], event: str | None) -> Formula:
     if event == "pull_request":
         return any_of(_is("github.base_ref", branch) for branch in branches)
     ref = "github.event.merge_group.base_ref" if event == "merge_group" else "github.ref"
@@ -141,3 +146,27 @@ def _is(context: str, pattern: str) -> str:
     if pattern.endswith("*"):
         return f"startsWith({context}, {quoted(pattern.rstrip('*'))})"
     return f"{context} == {quoted(pattern)}"
+
+
+def filter_lines(patterns: Iterable[str]) -> str:
+    """GitHub's path patterns as `take REGEX` or `skip REGEX` lines. The last match decides."""
+    return "".join(
+        f"skip {_regex(glob[1:])}\n" if glob.startswith("!") else f"take {_regex(glob)}\n"
+        for glob in patterns
+    )
+
+
+def _regex(glob: str) -> str:
+    parts, can_repeat = [], False
+    for token in _GLOB_TOKEN.findall(glob):
+        if token in _WILDCARDS:
+            parts.append(_WILDCARDS[token])
+            can_repeat = False
+        elif token in ("?", "+") and can_repeat:  # as in a regex, unlike in a shell
+            parts.append(token)
+            can_repeat = False
+        else:
+            literal = token[-1] if token.startswith("\\") else token
+            parts.append("\\" + literal if literal in _SPECIAL else literal)
+            can_repeat = True
+    return "^" + "".join(parts) + "$"
