@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.projects import write_project
 
-from cclmatrix.repro.search import find_boundary
+from cclmatrix.repro.bisection import find_boundary
 
 JOB = "test-gloo-nightly"
 MATRIX = """

@@ -8,8 +8,7 @@ from support.loopback import Answer
 
 from cclmatrix.errors import CannotRunHere
 from cclmatrix.matrix.plan import Checkout
-from cclmatrix.repro.checkout import GitCommit
-from cclmatrix.repro.snapshot import take_snapshot
+from cclmatrix.repro.checkout import GitCommit, take_snapshot
 
 
 @pytest.fixture

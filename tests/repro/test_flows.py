@@ -10,8 +10,7 @@ from support.locks import make_lock
 from support.projects import run_module
 
 from cclmatrix.matrix.load import load_plan
-from cclmatrix.repro.built import gather
-from cclmatrix.repro.original import Downloads, OriginalRun
+from cclmatrix.repro.original import Downloads, OriginalRun, gather_artifacts
 
 BUILD, TEST = "build-gloo-none", "test-gloo-none"
 MATRIX = """
@@ -117,7 +116,7 @@ def test_another_build_is_not_taken_for_the_one_that_was_tested(ci, run, tmp_pat
     def is_spared(folder):
         downloads = Downloads(folder=folder, max_bytes=10**6)
         needs = [load_plan(ci.root).job(BUILD)]
-        return gather(
+        return gather_artifacts(
             OriginalRun(lock=lock, folder=folder / TEST), needs, downloads, folder / "built"
         )
 

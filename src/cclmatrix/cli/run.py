@@ -73,8 +73,7 @@ def command(
       cclmatrix run test-nccl-cuda13.0-py3.12-nightly --ranks 2 --shell
     """
     from cclmatrix.jobs.dry_run import show_dry_run
-    from cclmatrix.jobs.groups import NothingRan, run_group
-    from cclmatrix.jobs.runner import JobRunner
+    from cclmatrix.jobs.runner import JobRunner, NothingRan, run_group
     from cclmatrix.matrix.load import load_plan
 
     plan = load_plan()

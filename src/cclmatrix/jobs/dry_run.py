@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from cclmatrix.errors import CclmatrixError
 from cclmatrix.jobs.container import container_flags, image_name
 from cclmatrix.jobs.execution import smoke_flags
-from cclmatrix.jobs.groups import why_left_out
 from cclmatrix.jobs.host.slurm import allocation_flags, goes_through_slurm
 from cclmatrix.jobs.process.shell import duration
-from cclmatrix.jobs.runner import JobRunner
+from cclmatrix.jobs.runner import JobRunner, why_left_out
 from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.secrets import without_logins
 from cclmatrix.matrix.plan import DEFAULT_INDEX, GitHubValue, Job, Script, Torch

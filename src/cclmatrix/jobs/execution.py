@@ -22,7 +22,6 @@ from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import InstalledTorch, Phase
 from cclmatrix.jobs.state.results import mask_reports
 from cclmatrix.jobs.state.secrets import Secrets
-from cclmatrix.jobs.state.variables import inherited_environment
 from cclmatrix.matrix.plan import SmokeRun
 from cclmatrix.report import console
 
@@ -35,7 +34,7 @@ def execute(
 ) -> None:
     paths = context.paths
     supervisor = JobSupervisor(secrets, seconds)
-    shell = Shell(supervisor, root=context.root, env=_first_env(context), scratch=paths.scratch)
+    shell = Shell(supervisor, root=context.root, env=_initial_env(context), scratch=paths.scratch)
     execution = _Execution(
         context, lock_writer, shell, slurm.goes_through_slurm(context.job, machine)
     )
@@ -179,9 +178,9 @@ def _summary_of(report: Path) -> str | None:
         return None
 
 
-def _first_env(context: RunContext) -> dict[str, str]:
+def _initial_env(context: RunContext) -> dict[str, str]:
     job, paths, variables = context.job, context.paths, context.variables
-    env = git.trusting(context.root, inherited_environment(job))
+    env = git.trusting(context.root, variables.inherited)
     if _SUMMARY_VARIABLE in os.environ:
         env[_SUMMARY_VARIABLE] = str(paths.scratch / "summary.md")  # to be masked
     return {

@@ -1,13 +1,14 @@
-"""Run a job after the jobs that it needs, and leave its results."""
+"""Choose which jobs to run and in what order, run them, and save their results."""
 
 from __future__ import annotations
 
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from cclmatrix.errors import CannotRunHere
+from cclmatrix.errors import CannotRunHere, CheckFailed
 from cclmatrix.jobs.container import execute_in_container
 from cclmatrix.jobs.execution import execute
 from cclmatrix.jobs.fitness import what_is_lacking
@@ -24,8 +25,14 @@ from cclmatrix.jobs.state.paths import remove_folder
 from cclmatrix.jobs.state.results import stage_junit, stage_results, why_not_writable
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.jobs.state.source import describe_source
-from cclmatrix.matrix.plan import Plan
+from cclmatrix.matrix.plan import Job, Plan
 from cclmatrix.report import console
+
+_EVERYDAY_EVENTS = {"pull_request", "push"}
+
+
+class NothingRan(CannotRunHere):
+    """No job could start here: the one failure that --allow-skip excuses."""
 
 
 def run_job(plan: Plan, job_id: str, options: RunOptions) -> JobOutcome:
@@ -102,7 +109,7 @@ class JobRunner:
         return outcome
 
     def _check_results_folder(self, job_id: str) -> None:
-        """Now, and not after a build of three hours. A test is worth running for its log alone."""
+        """Fail early, not after a long build. A test only warns: its log is still printed."""
         if self.options.results and (cause := why_not_writable(self.options.results)):
             if self.plan.job(job_id).artifacts:
                 raise CannotRunHere(f"{cause}. What {job_id} builds would be lost.")
@@ -138,7 +145,7 @@ class JobRunner:
                     commands=commands_to_reproduce(context),
                 )
                 with uninterrupted():
-                    _leave_results(context, outcome)
+                    _save_results(context, outcome)
         return outcome
 
     def _dispatch(self, context: RunContext, lock_writer: LockWriter, secrets: Secrets) -> None:
@@ -156,11 +163,50 @@ class JobRunner:
             execute(context, lock_writer, self.machine, secrets, job.timeout)
 
 
-def _leave_results(context: RunContext, outcome: JobOutcome) -> None:
+def why_left_out(job: Job, runner: JobRunner) -> str | None:
+    if job.disabled:
+        return f"disabled: {job.disabled}"
+    if not _EVERYDAY_EVENTS.intersection(job.events):
+        return f"runs only on {', '.join(job.events)}; name the job to run it"
+    return runner.why_cannot_run(runner.schedule(job.id))
+
+
+def run_group(name: str, jobs: Sequence[Job], runner: JobRunner) -> None:
+    """Run a stage on every target that this machine can run, and list the rest."""
+    rows: list[tuple[str, str, str]] = []
+    failures: dict[str, str] = {}
+    for job in jobs:
+        if reason := why_left_out(job, runner):
+            rows.append((job.id, "not run", reason))
+            continue
+        outcome = runner.run(job.id)
+        if outcome.ok:
+            rows.append((job.id, "passed", ""))
+        elif outcome.never_started:
+            rows.append((job.id, "not run", outcome.failure or ""))
+        elif job.allow_failure:
+            console.warn(str(outcome))
+            rows.append((job.id, "failed", f"allowed: {job.allow_failure}"))
+        else:
+            failures[outcome.job.id] = str(outcome)
+            whose = outcome.phase if outcome.job.id == job.id else f"its need {outcome.job.id}"
+            rows.append((job.id, "failed", f"in {whose}"))
+
+    if all(result == "not run" for _, result, _ in rows):
+        reasons = (f"  {job_id}: {reason}" for job_id, _, reason in rows)
+        raise NothingRan("\n".join([f"no job of {name} can run here:", *reasons]))
+    if len(rows) > 1:
+        console.say()
+        console.table(("Job", "Result", ""), rows)
+    if failures:
+        raise CheckFailed("\n".join(failures.values()))
+
+
+def _save_results(context: RunContext, outcome: JobOutcome) -> None:
     paths, results = context.paths, context.options.results
     with paths.log.open("a", encoding="utf-8") as log:
         print(outcome, file=log)
-    if outcome.ok or outcome.status == "cancelled":  # any other is the caller's error to raise
+    if outcome.ok or outcome.status == "cancelled":  # the caller raises the others
         console.say(str(outcome))
     console.add_to_summary(outcome.as_markdown())
     try:

@@ -6,8 +6,10 @@ import os
 import random
 import shutil
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Generic, Literal, TypeVar
 
 from packaging.version import Version
 
@@ -20,13 +22,43 @@ from cclmatrix.jobs.state.secrets import without_logins
 from cclmatrix.matrix.plan import Job, Plan
 from cclmatrix.remote.index import index_title
 from cclmatrix.report import console
-from cclmatrix.repro.search import Boundary, Verdict, find_boundary
-from cclmatrix.repro.snapshot import take_snapshot
+from cclmatrix.repro.checkout import take_snapshot
 from cclmatrix.repro.versions import TorchVersions, available_versions, public
 
-# A torch that does not import, or is the wrong build, is not installed to any purpose either.
+# A torch that does not import, or is the wrong build, counts as not installed.
 _INSTALLING_TORCH = ("torch", "check")
 _BEFORE_TORCH = ("container", "needs", "prepare", "python")
+
+
+T = TypeVar("T")
+Verdict = Literal["good", "bad", "skipped"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Boundary(Generic[T]):
+    last_good: T | None
+    skipped: tuple[T, ...]  # all that lie between the two
+    first_bad: T | None
+
+
+def find_boundary(items: Sequence[T], judge: Callable[[T], Verdict]) -> Boundary[T]:
+    """Binary search that steps over skipped items. It assumes nothing about the two ends."""
+    good, bad = -1, len(items)
+    skipped: set[int] = set()
+    while untried := [at for at in range(good + 1, bad) if at not in skipped]:
+        middle = untried[len(untried) // 2]
+        match judge(items[middle]):
+            case "good":
+                good = middle
+            case "bad":
+                bad = middle
+            case "skipped":
+                skipped.add(middle)
+    return Boundary(
+        last_good=items[good] if good >= 0 else None,
+        skipped=tuple(items[good + 1 : bad]),
+        first_bad=items[bad] if bad < len(items) else None,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +93,7 @@ def bisect(plan: Plan, job: Job, good: Version, bad: Version, options: RunOption
     make_state_folder(folder)
     seed = random.randint(0, MAX_SEED) if options.seed is None else options.seed
     options = replace(options, state=folder / "jobs", seed=seed)
-    trials: dict[Version, BisectStep] = {}
+    steps: dict[Version, BisectStep] = {}
     with tempfile.TemporaryDirectory(prefix="source-", dir=folder) as scratch:
         snapshot, tree = Path(scratch, "snapshot"), Path(scratch, "tree")
         root = tree / take_snapshot(plan.root, job.checkout, snapshot, state)
@@ -80,16 +112,16 @@ def bisect(plan: Plan, job: Job, good: Version, bad: Version, options: RunOption
                 raise CannotRunHere(f"with torch {version}, {outcome.headline}")
             if outcome.phase in _BEFORE_TORCH:
                 raise CheckFailed(f"before any torch was installed, {outcome.headline}")
-            trial = BisectStep(version=version, outcome=outcome, logs=logs / outcome.job.id)
-            trials[version] = trial
-            console.say(f"torch {version}: {trial.verdict}")
-            return trial.verdict
+            step = BisectStep(version=version, outcome=outcome, logs=logs / outcome.job.id)
+            steps[version] = step
+            console.say(f"torch {version}: {step.verdict}")
+            return step.verdict
 
         try:
             boundary = find_boundary(versions, judge)
         finally:
-            _show(trials)
-    _conclude(boundary, trials)
+            _show(steps)
+    _conclude(boundary, steps)
 
 
 def with_index(plan: Plan, index: str) -> Plan:
@@ -118,23 +150,23 @@ def _between(available: TorchVersions, good: Version, bad: Version) -> list[Vers
     return versions
 
 
-def _show(trials: dict[Version, BisectStep]) -> None:
-    if trials:
+def _show(steps: dict[Version, BisectStep]) -> None:
+    if steps:
         console.say()
         rows = (
-            (str(version), trial.verdict, "" if trial.verdict == "good" else trial.outcome.headline)
-            for version, trial in sorted(trials.items())
+            (str(version), step.verdict, "" if step.verdict == "good" else step.outcome.headline)
+            for version, step in sorted(steps.items())
         )
         console.table(("torch", "Result", "Why"), rows)
 
 
-def _conclude(boundary: Boundary[Version], trials: dict[Version, BisectStep]) -> None:
+def _conclude(boundary: Boundary[Version], steps: dict[Version, BisectStep]) -> None:
     good, bad = boundary.last_good, boundary.first_bad
     if not good and not bad:
         raise CheckFailed("none of these versions could be installed.")
     if not bad:
         raise CheckFailed(f"no version fails: the job passes with {good}, the newest that ran.")
-    logs = f"Its logs: {os.path.relpath(trials[bad].logs)}"
+    logs = f"Its logs: {os.path.relpath(steps[bad].logs)}"
     if not good:
         raise CheckFailed(
             f"no version passes: the job fails with {bad}, the oldest that ran. {logs}"

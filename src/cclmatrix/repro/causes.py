@@ -19,13 +19,13 @@ _ERROR_MARK = "##[error]"
 @dataclass(frozen=True, kw_only=True)
 class KnownCause:
     cause: str
-    signs: tuple[str, ...]
+    messages: tuple[str, ...]
     advice: str
 
 
 _NO_RUNNER = KnownCause(
     cause="no runner took the job",
-    signs=("while awaiting a runner", "was not acquired by Runner", "No runner matching"),
+    messages=("while awaiting a runner", "was not acquired by Runner", "No runner matching"),
     advice="It asked for the labels {labels}. Check that a runner with all of them is online "
     "and open to this repository.",
 )
@@ -33,7 +33,7 @@ _NO_RUNNER = KnownCause(
 _CAUSES = (
     KnownCause(
         cause="the job had no OIDC token",
-        signs=(
+        messages=(
             "Unable to get ACTIONS_ID_TOKEN_REQUEST_URL",
             "Did you mean to set the `id-token` permission",
             "Credentials could not be loaded",
@@ -43,13 +43,13 @@ _CAUSES = (
     ),
     KnownCause(
         cause="the AWS role's trust policy does not match this run",
-        signs=("Not authorized to perform sts:AssumeRoleWithWebIdentity",),
+        messages=("Not authorized to perform sts:AssumeRoleWithWebIdentity",),
         advice="The policy must list this run's subject, and the role must exist. "
         "`cclmatrix trust-policy` prints the policy that the matrix needs.",
     ),
     KnownCause(
         cause="the job ran out of shared memory",
-        signs=(
+        messages=(
             "Error while creating shared memory segment",
             "failed to extend /dev/shm",
             "insufficient shared memory (shm)",
@@ -59,24 +59,24 @@ _CAUSES = (
     ),
     KnownCause(
         cause="the runner was refused the job's image",
-        signs=("Docker login for '", "pull access denied", "daemon: denied"),
+        messages=("Docker login for '", "pull access denied", "daemon: denied"),
         advice="Check its name. A private image needs a login in the project's `registries` or, "
         "on ghcr.io, a package that this repository may read.",
     ),
     _NO_RUNNER,
     KnownCause(
         cause="the runner was lost",
-        signs=("lost communication with the server", "runner has received a shutdown signal"),
+        messages=("lost communication with the server", "runner has received a shutdown signal"),
         advice="The machine went down, or ran out of memory and lost its agent. Run the job again.",
     ),
     KnownCause(
         cause="the runner's disk is full",
-        signs=("No space left on device",),
+        messages=("No space left on device",),
         advice="A GPU build of torch and its image take tens of gigabytes.",
     ),
     KnownCause(
         cause="GitHub ended the job at its time limit",
-        signs=("has exceeded the maximum execution time",),
+        messages=("has exceeded the maximum execution time",),
         advice="A stage's own timeout fires earlier, so look at the steps before and after it.",
     ),
 )
@@ -108,7 +108,7 @@ def explain(runs: Runs, job: RunJob) -> str:
 def _first_cause(lines: Sequence[str]) -> tuple[KnownCause, str] | None:
     for known in _CAUSES:
         for line in lines:
-            if any(sign in line for sign in known.signs):
+            if any(message in line for message in known.messages):
                 return known, line
     return None
 

@@ -1,12 +1,13 @@
-"""A checkout of one commit, in a repository of its own: the user's is only ever read."""
+"""Check out a commit, or copy the working tree. The user's repository is only ever read."""
 
 from __future__ import annotations
 
 import base64
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from filelock import FileLock
 
 from cclmatrix import git
 from cclmatrix.errors import CannotRunHere, CheckFailed
+from cclmatrix.jobs.state.source import tracked_files, untracked_files
 from cclmatrix.matrix.plan import Checkout
 from cclmatrix.records import as_line
 from cclmatrix.remote.hosts import Host
@@ -113,6 +115,30 @@ class GitCommit:
     @property
     def _ordinary_repository(self) -> str | None:
         return self.repository if _ORDINARY_ADDRESS.match(self.repository or "") else None
+
+
+def take_snapshot(root: Path, options: Checkout, folder: Path, state: Path) -> Path:
+    """Copy the working tree to `folder`, without ignored files and without `state`.
+
+    Returns where the project's root is, relative to `folder`.
+    """
+    top = git.top_folder(root)
+    head = git.ask(root, "rev-parse", "--verify", "HEAD")
+    if top and head and not git.ask(root, "check-ignore", "."):
+        # Builds ask git for their version, so the copy gets a repository of its own.
+        commit = GitCommit(name=head, repository=None, clone=top)
+        commit.check_out(folder)
+        commit.complete(folder, replace(options, submodules=None, lfs=False))
+        git.git(folder, "rm", "-r", "--quiet", "--ignore-unmatch", "--", ".")
+        git.git(folder, "reset", "--quiet")
+    else:
+        top = root
+    for path in [*tracked_files(top), *untracked_files(top, state)]:
+        if path.is_symlink() or path.is_file():
+            copy = folder / path.relative_to(top)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(path, copy, follow_symlinks=False)
+    return root.relative_to(top)
 
 
 def _pull_large_files(folder: Path) -> None:

@@ -11,7 +11,7 @@ from cclmatrix.repro.causes import explain
 
 # GitHub also says "cancelled" of a job that ran out of time or never got a runner.
 _FAILED = ("failure", "timed_out", "cancelled")
-_HOUSEKEEPING = ("gate-", "inspect-")
+_SUPPORT_JOBS = ("gate-", "inspect-")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,7 @@ def find_jobs(runs: Runs, link: Link, job_id: str | None) -> list[CiJob]:
         job = runs.job(link.job)
         run = runs.run(job.run_id, job.run_attempt)
         # The gate is the red check that people click on, but it only reports on the others.
-        if not _is_housekeeping(job) and job_id in (None, job.job_id):
+        if not _is_support_job(job) and job_id in (None, job.job_id):
             return [CiJob(run=run, job=job)]
         workflow_runs = [run]
     elif link.run:
@@ -41,7 +41,7 @@ def find_jobs(runs: Runs, link: Link, job_id: str | None) -> list[CiJob]:
     if job_id:
         return _named(everything, job_id)
     failed = [found for found in everything if found.job.conclusion in _FAILED]
-    if meant := [found for found in failed if not _is_housekeeping(found.job)]:
+    if meant := [found for found in failed if not _is_support_job(found.job)]:
         return meant
     if failed:
         job = failed[0].job
@@ -51,8 +51,8 @@ def find_jobs(runs: Runs, link: Link, job_id: str | None) -> list[CiJob]:
     raise _nothing_failed(runs, workflow_runs, everything)
 
 
-def _is_housekeeping(job: RunJob) -> bool:
-    return job.name.startswith(_HOUSEKEEPING)
+def _is_support_job(job: RunJob) -> bool:
+    return job.name.startswith(_SUPPORT_JOBS)
 
 
 def _named(everything: list[CiJob], job_id: str) -> list[CiJob]:

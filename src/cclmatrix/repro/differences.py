@@ -27,7 +27,7 @@ def machine_differences(then: Hardware, here: Hardware) -> list[Difference]:
 def run_differences(then: Lock, here: Lock) -> list[Difference]:
     found = machine_differences(then.hardware, here.hardware)
     found += _unequal(_inputs(then), _inputs(here))
-    # A run that stopped before it had an environment lacks all of it, which is no news.
+    # A run that stopped before it had an environment lacks all of it: do not list that.
     if then.python and here.python:
         found += _unequal(_environment(then), _environment(here))
     if then.failure and here.failure:

@@ -1,20 +1,27 @@
-"""The run to be reproduced: its lock, from a file or from GitHub."""
+"""The run to be reproduced: its lock and the artifacts it received, from disk or from GitHub."""
 
 from __future__ import annotations
 
 import re
+import shutil
 import zipfile
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
-from pathlib import Path
+from datetime import datetime, timedelta
+from pathlib import Path, PurePosixPath
 
 from cclmatrix.errors import BadInput, CclmatrixError, CheckFailed
+from cclmatrix.jobs.state.artifacts import MANIFEST_NAME, Manifest
 from cclmatrix.jobs.state.lock import LOCK_NAME, Image, Lock, read_lock
 from cclmatrix.jobs.state.source import sha256_of
+from cclmatrix.matrix.plan import Job
+from cclmatrix.records import read_document
 from cclmatrix.remote.archive import fetch_artifact, unpack
-from cclmatrix.remote.github import Gone, NotFound
+from cclmatrix.remote.github import GitHub, Gone, NotFound
+from cclmatrix.remote.links import parse_link
 from cclmatrix.remote.runs import Artifact, RunJob, Runs
+from cclmatrix.report import console
 from cclmatrix.repro.causes import explain
 from cclmatrix.repro.ci_jobs import CiJob
 
@@ -86,7 +93,7 @@ def from_github(runs: Runs, chosen: CiJob, downloads: Downloads) -> OriginalRun:
         try:
             for found in _originals_in(downloads.of_artifact(runs, own[-1])):
                 if found.lock.job == job.job_id:
-                    return _as_github_tells_it(found, runs, chosen)
+                    return _checked_against_github(found, runs, chosen)
             reason = "its artifact holds none"
         except Gone:
             reason = "its artifact has expired"
@@ -105,8 +112,8 @@ def _uploaded_by(job: RunJob, artifact: Artifact) -> bool:
     return job.started_at - _CLOCK_SLACK <= artifact.created_at <= job.completed_at + _CLOCK_SLACK
 
 
-def _as_github_tells_it(found: OriginalRun, runs: Runs, chosen: CiJob) -> OriginalRun:
-    """The code under test wrote the lock, so it is no witness to whose code that is."""
+def _checked_against_github(found: OriginalRun, runs: Runs, chosen: CiJob) -> OriginalRun:
+    """The code under test wrote the lock, so ask GitHub whose code that is."""
     run, commit = chosen.run, found.lock.source.commit
     repository = f"{runs.github.host.url}/{runs.repository}"
     source = found.lock.source.model_copy(
@@ -143,3 +150,51 @@ def _with_digest(image: Image | None, runs: Runs, job: RunJob) -> Image | None:
                 if name in (familiar, f"{familiar}:latest"):
                     return Image(name=image.name, digest=digest)
     return image
+
+
+def gather_artifacts(
+    original: OriginalRun, needs: Sequence[Job], downloads: Downloads, folder: Path
+) -> bool:
+    """Fill `folder` as `cclmatrix run --artifacts` wants it, or say why the needs must run."""
+    for need in (need for need in needs if need.artifacts):
+        found = original.folder.parent / need.id  # where a local run leaves it, and test-infra
+        try:
+            if not _is_what_it_received(original.lock, found):
+                found = _download(original.lock, need, downloads)
+        except CclmatrixError as error:
+            console.warn(f"{need.id} will be built here: {error}")
+            return False
+        shutil.copytree(found, folder / need.id, symlinks=True)
+    return True
+
+
+def _is_what_it_received(lock: Lock, folder: Path) -> bool:
+    """The need may have run again since, on other code or against a later nightly."""
+    try:
+        manifest = read_document(Manifest, folder / MANIFEST_NAME)
+    except BadInput:
+        return False
+    built = {PurePosixPath(name).name: file.sha256 for name, file in manifest.files.items()}
+    same_wheels = all(built.get(name, digest) == digest for name, digest in lock.wheels.items())
+    return same_wheels and manifest.commit == lock.source.commit
+
+
+def _download(lock: Lock, need: Job, downloads: Downloads) -> Path:
+    link = parse_link(lock.source.run_url) if lock.source.run_url else None
+    if not link or not link.run:
+        raise CheckFailed("what it built then is no longer beside the lock.")
+    runs = Runs(GitHub(link.host), link.repository)
+    artifacts = runs.artifacts(link.run, need.id)
+    before_the_job = [each for each in artifacts if not _after(each.created_at, lock.started)]
+    if likeliest := before_the_job[-1:] or artifacts[:1]:
+        folder = downloads.of_artifact(runs, likeliest[0]) / need.id
+        if _is_what_it_received(lock, folder):
+            return folder
+    raise CheckFailed("the run no longer has the artifact that this job received.")
+
+
+def _after(created: datetime | None, started: str) -> bool:
+    try:
+        return created is not None and created > datetime.fromisoformat(started)
+    except (ValueError, TypeError):
+        return False

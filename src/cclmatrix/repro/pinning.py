@@ -1,4 +1,4 @@
-"""Which parts of a lock are put back. A stranger may have written it."""
+"""Which parts of a lock are applied to a new run. The lock is untrusted input."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ def _repository_variables(lock: Lock, job: Job) -> dict[str, str]:
 
 
 def _settings(lock: Lock, job: Job) -> dict[str, str]:
-    """Those that CI's runner supplied. The matrix and the user's shell keep the last word."""
+    """Those that CI's runner supplied. The matrix and the user's shell take precedence."""
     return {
         name: value
         for name, value in library_settings(lock.settings).items()

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,9 +23,9 @@ from cclmatrix.matrix.root import find_root
 from cclmatrix.records import as_line
 from cclmatrix.remote.hosts import TOKEN_VARIABLES
 from cclmatrix.report import console
-from cclmatrix.repro import built, differences
+from cclmatrix.repro import differences
 from cclmatrix.repro.checkout import GitCommit
-from cclmatrix.repro.original import Downloads, OriginalRun
+from cclmatrix.repro.original import Downloads, OriginalRun, gather_artifacts
 from cclmatrix.repro.pinning import pins_of, with_other_torch
 from cclmatrix.repro.versions import available_versions
 
@@ -81,25 +80,29 @@ class Reproduction:
         ranks = self.options.ranks or (lock.ranks if overridden else None)
         state = self.folder / "jobs"
         options = replace(self.options, state=state, seed=lock.seed, ranks=ranks, pins=pins)
-        self._require_fit_machine(plan, options)
+        if not self.here:  # the token that fetched someone's code is not for that code
+            options = replace(options, hidden_variables=tuple(TOKEN_VARIABLES))
+        self._check_machine(plan, options)
         for name, value in pins.env.items():
             console.say(as_line(f"from the lock: {name}={value}"))
 
         with tempfile.TemporaryDirectory(prefix="built-", dir=self.folder) as scratch:
             needs = [plan.job(need) for need in job.needs]
-            ready = self.reuse_wheels and built.gather(
+            ready = self.reuse_wheels and gather_artifacts(
                 self.original, needs, self.downloads, Path(scratch)
             )
             with_wheels = replace(options, artifacts=Path(scratch) if ready else None)
-            outcome = self._run(plan, with_wheels)
+            outcome = run_job(plan, job.id, with_wheels)
             if pins.image and outcome.phase == "container" and not outcome.lock.image:
                 console.warn(f"{pins.image} cannot be had; taking what its tag names today")
                 pins = replace(pins, image=None)
-                outcome = self._run(plan, replace(with_wheels, pins=pins))
+                outcome = run_job(plan, job.id, replace(with_wheels, pins=pins))
         if substitute := self._substitute_torch(plan, outcome):
             console.warn(f"torch {pins.torch} is no longer available; taking {substitute}")
             # Wheels built against one torch do not load in another, so the needs run too.
-            outcome = self._run(plan, replace(options, pins=with_other_torch(pins, substitute)))
+            outcome = run_job(
+                plan, job.id, replace(options, pins=with_other_torch(pins, substitute))
+            )
         self._conclude(outcome)
 
     @property
@@ -130,16 +133,12 @@ class Reproduction:
         commit.complete(folder, plan.job(lock.job).checkout)
         return plan
 
-    def _require_fit_machine(self, plan: Plan, options: RunOptions) -> None:
+    def _check_machine(self, plan: Plan, options: RunOptions) -> None:
         """Before the wheels are downloaded."""
         job_id, runner = self.original.lock.job, JobRunner(plan, options)
         if reason := runner.why_cannot_run(runner.schedule(job_id)[-1:]):
             self.preview()
             raise CannotRunHere(f"{job_id} cannot run here: {reason}")
-
-    def _run(self, plan: Plan, options: RunOptions) -> JobOutcome:
-        with nullcontext() if self.here else _without_github_tokens():
-            return run_job(plan, self.original.lock.job, options)
 
     def _substitute_torch(self, plan: Plan, outcome: JobOutcome) -> str | None:
         """Nightlies are deleted after some weeks."""
@@ -173,13 +172,3 @@ def _verdict(then: Lock, here: Lock, place: str, *, fix: bool) -> str:
         return f"{opening}: it {_ending(here)} here, as in {place}."
     opening = "Changed" if fix else "Not reproduced"
     return f"{opening}: it {_ending(here)} here, and {_ending(then)} in {place}."
-
-
-@contextmanager
-def _without_github_tokens() -> Iterator[None]:
-    """The token that fetched someone's code is not for that code."""
-    hidden = {name: os.environ.pop(name) for name in TOKEN_VARIABLES if name in os.environ}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)

@@ -23,7 +23,7 @@ from cclmatrix.errors import CannotRunHere, CclmatrixError
 from cclmatrix.jobs.process import reaper
 from cclmatrix.jobs.state.secrets import Secrets
 
-_LAST_WORDS_SECONDS = 4  # GitHub waits 7.5 s between its own SIGINT and SIGTERM
+_SIGINT_GRACE_SECONDS = 4  # GitHub waits 7.5 s between its own SIGINT and SIGTERM
 _POLL_SECONDS = 0.02
 _PIPE_BYTES = 1024 * 1024  # the most that a pipe holds, so one read empties it
 _TAIL_CHARACTERS = 16 * 1024
@@ -81,22 +81,22 @@ class JobSupervisor:
         reading, writing = os.pipe()
         self._pipes.register(reading, selectors.EVENT_READ, output)
         try:
-            with _children_heed_interrupts():
+            with _sigint_enabled_in_children():
                 process = self._start(
                     command, cwd, env, stdin=subprocess.DEVNULL, output=writing, own_session=True
                 )
         finally:
             os.close(writing)
         self._groups.append(process.pid)
-        self._brief_reaper()
+        self._update_reaper()
         try:
             if not self._wait(process, self.seconds_left):
                 raise TimedOut
         except (TimedOut, KeyboardInterrupt):
-            # Not SIGTERM: on SIGINT, pytest and Python say where they stood.
+            # Not SIGTERM: on SIGINT, pytest and Python print a traceback.
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGINT)
-            self._wait(process, _LAST_WORDS_SECONDS)
+            self._wait(process, _SIGINT_GRACE_SECONDS)
             raise
         finally:
             output.end_line()
@@ -111,7 +111,7 @@ class JobSupervisor:
     def at_end(self, command: Sequence[str | Path]) -> None:
         """Have `command` run when the job ends, even if we are killed."""
         self._last_commands.append(list(map(str, command)))
-        self._brief_reaper()
+        self._update_reaper()
 
     def close(self) -> None:
         assert self._reaper.stdin
@@ -149,8 +149,8 @@ class JobSupervisor:
             raise CannotRunHere(f"cannot run {command[0]}: {error.strerror}") from None
 
     def _wait(self, process: subprocess.Popen[bytes], seconds: float) -> bool:
-        patience = time.monotonic() + seconds
-        while process.poll() is None and time.monotonic() < patience:
+        deadline = time.monotonic() + seconds
+        while process.poll() is None and time.monotonic() < deadline:
             self._relay(_POLL_SECONDS)
             self._forget_ended_groups()
         # The first pass takes the last output, and the second sees the pipe closed.
@@ -167,13 +167,13 @@ class JobSupervisor:
                 os.close(pipe.fd)
 
     def _forget_ended_groups(self) -> None:
-        # Their numbers may be given to strangers.
+        # PIDs are reused, so a group that has ended must not be signalled later.
         living = list(filter(reaper.group_exists, self._groups))
         if living != self._groups:
             self._groups = living
-            self._brief_reaper()
+            self._update_reaper()
 
-    def _brief_reaper(self) -> None:
+    def _update_reaper(self) -> None:
         assert self._reaper.stdin
         if not self._reaper.stdin.closed:
             self._reaper.stdin.write(
@@ -213,8 +213,8 @@ def cancellable() -> Iterator[None]:
         raise KeyboardInterrupt
 
     endings = (signal.SIGTERM, signal.SIGHUP)
-    heeded = [ending for ending in endings if signal.getsignal(ending) != signal.SIG_IGN]  # nohup
-    with _handling(heeded, cancel):
+    handled = [ending for ending in endings if signal.getsignal(ending) != signal.SIG_IGN]  # nohup
+    with _handling(handled, cancel):
         yield
 
 
@@ -226,7 +226,7 @@ def uninterrupted() -> Iterator[None]:
 
 
 @contextmanager
-def _children_heed_interrupts() -> Iterator[None]:
+def _sigint_enabled_in_children() -> Iterator[None]:
     """Started with `&`, we ignore SIGINT. A child inherits that, but not a handler."""
     ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
     with _handling([signal.SIGINT] * ignored, lambda *_: None):

@@ -25,6 +25,8 @@ def transcript(path: Path, secrets: Secrets) -> Iterator[None]:
 class _Tee(io.StringIO):
     def __init__(self, terminal: TextIO, log: TextIO, secrets: Secrets) -> None:
         super().__init__()
+        if isinstance(terminal, io.TextIOWrapper):
+            terminal.reconfigure(errors="replace")
         self._terminal: TextIO | None = terminal
         self._log = log
         self._secrets = secrets
@@ -34,11 +36,10 @@ class _Tee(io.StringIO):
         self._log.write(masked)
         self._log.flush()
         if self._terminal:
-            encoding = self._terminal.encoding or "utf-8"
             try:
-                self._terminal.write(masked.encode(encoding, "replace").decode(encoding))
+                self._terminal.write(masked)
                 self._terminal.flush()
             except OSError:
-                self._terminal = None  # a closed pipe ends the job, and spares the clearing up
+                self._terminal = None  # a closed pipe ends the job, but not its cleanup
                 raise
         return len(text)

@@ -1,1 +1,6 @@
-"""What a run reads and leaves on disk."""
+"""What a run reads, and what it leaves on disk.
+
+Start with `context.py`: a `RunContext` holds a run's `options`, `variables` and `paths`.
+`lock.py` is the format of lock.json. `artifacts.py` passes a build's files to the jobs that need
+them, and `freshness.py` decides whether that build is still up to date.
+"""

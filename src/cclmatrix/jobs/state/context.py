@@ -1,4 +1,4 @@
-"""One run of one job, with every choice made."""
+"""The context of one run of one job: its options, variables, folders and seed."""
 
 from __future__ import annotations
 
@@ -42,11 +42,11 @@ def make_context(plan: Plan, job_id: str, options: RunOptions, source: Source) -
         root=plan.root,
         retry=plan.retry,
         options=options,
-        variables=resolve_variables(job, options.pins),
+        variables=resolve_variables(job, options),
         paths=JobPaths(state=state_folder(plan.root, options.state), job_id=job.id),
         source=source,
         seed=random.SystemRandom().randint(0, MAX_SEED) if options.seed is None else options.seed,
-        image=_image_around_us(),
+        image=_image_from_ci(),
     )
 
 
@@ -63,7 +63,7 @@ def _with_ranks(job: Job, ranks: int) -> Job:
     )
 
 
-def _image_around_us() -> Image | None:
+def _image_from_ci() -> Image | None:
     """In CI a job starts inside its container, and is only told the name."""
     name = os.environ.get("CCL_IMAGE")
     try:

@@ -17,7 +17,7 @@ from cclmatrix.matrix.plan import Plan
 from cclmatrix.records import Document, as_unicode, read_document
 
 
-class Byproducts(Document):
+class GeneratedFiles(Document):
     """Files that appeared in the tree while a job ran. One that is edited later is a source."""
 
     modified: dict[str, int]
@@ -43,8 +43,8 @@ def stamping(plan: Plan, context: RunContext) -> Iterator[None]:
     finally:
         made = set(untracked_files(plan.root, paths.state)) - not_made_by_jobs
         with suppress(OSError):
-            byproducts = Byproducts(modified=dict(map(_modified, made)))
-            byproducts.write(paths.byproducts)
+            generated_files = GeneratedFiles(modified=dict(map(_modified, made)))
+            generated_files.write(paths.generated_files)
     if sources and read_lock(paths.lock).status == "passed":
         paths.stamp.write_text(_stamp(context, sources))
 
@@ -58,7 +58,7 @@ def _sources(plan: Plan, context: RunContext) -> str:
 
 def _untracked_sources(context: RunContext) -> set[Path]:
     try:
-        known = read_document(Byproducts, context.paths.byproducts).modified
+        known = read_document(GeneratedFiles, context.paths.generated_files).modified
     except BadInput:
         known = {}
     untracked = untracked_files(context.root, context.paths.state)

@@ -32,3 +32,4 @@ class RunOptions:
     results: Path | None = None
     state: Path | None = None  # instead of $CCLMATRIX_STATE or <root>/.cclmatrix
     pins: Pins | None = None
+    hidden_variables: tuple[str, ...] = ()  # in our environment, but not passed to the job

@@ -1,4 +1,4 @@
-"""Where a job keeps things."""
+"""The folders and files of a job, below the state folder."""
 
 from __future__ import annotations
 
@@ -81,21 +81,21 @@ class JobPaths:
         return self.private / "up-to-date"
 
     @property
-    def byproducts(self) -> Path:
+    def generated_files(self) -> Path:
         return self.state / "work" / "byproducts.json"
 
     @contextmanager
-    def locked(self, patience: float) -> Iterator[None]:
+    def locked(self, timeout: float) -> Iterator[None]:
         """Keep other runs of the job out."""
         make_state_folder(self.state)
         try:
             self.private.mkdir(exist_ok=True)
-            claim = FileLock(self.private / "claim")
+            lock = FileLock(self.private / "claim")
             with suppress(Timeout):
-                claim.acquire(timeout=0)
-            if not claim.is_locked:
+                lock.acquire(timeout=0)
+            if not lock.is_locked:
                 console.say(f"waiting for another run of {self.job_id} to end")
-                claim.acquire(timeout=patience)
+                lock.acquire(timeout=timeout)
         except Timeout:
             raise CannotRunHere(f"another run of {self.job_id} outlasted its timeout.") from None
         except OSError as error:
@@ -103,7 +103,7 @@ class JobPaths:
         try:
             yield
         finally:
-            claim.release()
+            lock.release()
 
     def clear(self) -> None:
         """Forget the last run, but not its environment."""

@@ -1,4 +1,4 @@
-"""Make a job's results fit to leave the machine, and put them where CI uploads from."""
+"""Mask secrets in a job's results, and copy them to the folder that CI uploads."""
 
 from __future__ import annotations
 

@@ -29,16 +29,16 @@ def without_logins(text: str) -> str:
 
 class Secrets:
     def __init__(self) -> None:
-        self._spellings: set[str] = set()
+        self._encodings: set[str] = set()
         self._pattern: re.Pattern[str] | None = None
 
     def add(self, values: Iterable[str]) -> None:
         for value in values:
             for part in (value, *map(str.strip, value.splitlines())):
                 if len(part) >= _SHORTEST_SECRET:
-                    self._spellings.update(_spellings(part))
-        if self._spellings:
-            longest_first = sorted(self._spellings, key=len, reverse=True)
+                    self._encodings.update(_encodings(part))
+        if self._encodings:
+            longest_first = sorted(self._encodings, key=len, reverse=True)
             self._pattern = re.compile("|".join(map(re.escape, longest_first)))
 
     def add_likely(self, env: Mapping[str, str]) -> None:
@@ -59,7 +59,7 @@ class Secrets:
         """Of a stream's text so far: what may be shown, and the end that may yet be a secret."""
         if not self._pattern:
             return text, ""
-        cut = min(_start_of_partial(text, spelling) for spelling in self._spellings)
+        cut = min(_start_of_partial(text, encoded) for encoded in self._encodings)
         for match in self._pattern.finditer(text):
             if match.start() < cut < match.end():
                 cut = match.start()
@@ -72,7 +72,7 @@ class Secrets:
         pattern = re.compile(os.fsencode(self._pattern.pattern))
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
             if b"\0" in view[:1024] or not any(
-                view.find(os.fsencode(spelling)) >= 0 for spelling in self._spellings
+                view.find(os.fsencode(encoded)) >= 0 for encoded in self._encodings
             ):
                 return
             masked = pattern.sub(MASK.encode(), view[:])
@@ -80,7 +80,7 @@ class Secrets:
         path.write_bytes(masked)
 
 
-def _spellings(value: str) -> set[str]:
+def _encodings(value: str) -> set[str]:
     """Its forms in JSON, XML, a URL, Markdown, Python's repr, `set -x` and base64."""
     raw = os.fsencode(value)
     return {

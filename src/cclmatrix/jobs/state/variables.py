@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cclmatrix.errors import BadInput
-from cclmatrix.jobs.state.options import Pins
+from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.matrix.plan import GitHubValue, Job
 from cclmatrix.report import console
@@ -24,8 +24,9 @@ SETTING_PREFIXES = (
 
 @dataclass(frozen=True, kw_only=True)
 class Variables:
-    """The values of a job's `env`."""
+    """The values of a job's `env`, and the environment that they are added to."""
 
+    inherited: Mapping[str, str]
     public: Mapping[str, str]
     secret: Mapping[str, str]
     missing: tuple[str, ...]  # warnings
@@ -38,16 +39,17 @@ class Variables:
         return secrets
 
 
-def resolve_variables(job: Job, pins: Pins | None) -> Variables:
+def resolve_variables(job: Job, options: RunOptions) -> Variables:
+    environ = {k: v for k, v in os.environ.items() if k not in options.hidden_variables}
     public: dict[str, str] = {}
     secret: dict[str, str] = {}
     missing = []
-    pinned = pins.env if pins else {}
+    pinned = options.pins.env if options.pins else {}
     for key, declared in job.env.items():
         if isinstance(declared, str):
             public[key] = declared
             continue
-        value = _from_github(declared) if console.on_github() else os.environ.get(key)
+        value = _from_github(declared) if console.on_github() else environ.get(key)
         value = declared.local if value is None else value
         if value is None and key not in pinned:
             missing.append(
@@ -56,15 +58,12 @@ def resolve_variables(job: Job, pins: Pins | None) -> Variables:
             )
         (secret if declared.context == "secrets" else public)[key] = value or ""
     public |= {key: value for key, value in pinned.items() if key not in secret}
-    return Variables(public=public, secret=secret, missing=tuple(missing))
-
-
-def inherited_environment(job: Job) -> dict[str, str]:
-    """Ours, less what only carried GitHub's values to us."""
+    # These only carry GitHub's values to us. The job sees the values under its own keys.
     carriers = {VARS_VARIABLE} | {
         _secret_carrier(value) for value in job.env.values() if isinstance(value, GitHubValue)
     }
-    return {name: value for name, value in os.environ.items() if name not in carriers}
+    inherited = {name: value for name, value in environ.items() if name not in carriers}
+    return Variables(inherited=inherited, public=public, secret=secret, missing=tuple(missing))
 
 
 def library_settings(env: Mapping[str, str]) -> dict[str, str]:
