@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cclmatrix.expressions.evaluate import holds, interpolate
-from cclmatrix.expressions.values import Doubt, Unknown, either, options_of
+from cclmatrix.expressions.values import Uncertainty, Unknown, either, options_of
 
 CONTEXT = {
     "matrix": {"arch": "ROCm", "gpus": 4.0, "rows": [{"id": "a"}, {"id": "b"}]},
-    "ref": Unknown(Doubt.RUN, "ref", prefix="refs/pull/"),
+    "ref": Unknown(Uncertainty.RUN, "ref", prefix="refs/pull/"),
 }
 
 
@@ -40,16 +40,16 @@ def test_known_values(expression, value):
     [
         ("vars.x && false", False),
         ("vars.x || true", True),
-        ("vars.x && true", either(Doubt.STATE)),
+        ("vars.x && true", either(Uncertainty.STATE)),
         ("(vars.x && 'cuda' || 'cpu') == 'rocm'", False),
-        ("(vars.x && 'rocm' || 'cpu') == 'rocm'", either(Doubt.STATE)),
+        ("(vars.x && 'rocm' || 'cpu') == 'rocm'", either(Uncertainty.STATE)),
         ("ref == 'refs/heads/main'", False),
         ("startsWith(ref, 'refs/')", True),
-        ("startsWith(ref, 'refs/pull/7')", either(Doubt.RUN)),
+        ("startsWith(ref, 'refs/pull/7')", either(Uncertainty.RUN)),
         ("${{ false }} && text makes any condition true", True),
-        ("1 +", either(Doubt.HIDDEN)),
-        ("(" * 5000, either(Doubt.HIDDEN)),
-        ("1" + " == 1" * 5000, either(Doubt.HIDDEN)),
+        ("1 +", either(Uncertainty.HIDDEN)),
+        ("(" * 5000, either(Uncertainty.HIDDEN)),
+        ("1" + " == 1" * 5000, either(Uncertainty.HIDDEN)),
     ],
     ids=lambda value: str(value)[:40],
 )

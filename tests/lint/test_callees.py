@@ -120,7 +120,7 @@ def test_a_deep_and_wide_tree_of_actions_is_walked_once(tmp_path):
 
 
 def test_inputs_that_multiply_at_every_level_meet_a_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("cclmatrix.permissions.trail.MAX_VISITS", 300)
+    monkeypatch.setattr("cclmatrix.permissions.frame.MAX_VISITS", 300)
     call = "{{uses: ./a{}, with: {{x: '${{{{ inputs.x }}}}{}'}}}}".format
     files = {f"a{n}/action.yml": composite(call(n + 1, 0), call(n + 1, 1)) for n in range(40)}
     files["a40/action.yml"] = composite(AWS)

@@ -8,9 +8,8 @@ from support.linting import AWS, CI, READ, V2, errors, steps, workflow, write
 
 from cclmatrix.generated import header
 from cclmatrix.gha.model import read_workflow
-from cclmatrix.lint.edits import with_grants
 from cclmatrix.lint.engine import Linter
-from cclmatrix.lint.fix import fix_files
+from cclmatrix.lint.fix import fix_files, with_grants
 from cclmatrix.yamlfile import parse_yaml
 
 CALLEE = ".github/workflows/callee.yml"

@@ -12,13 +12,13 @@ from cclmatrix.expressions.values import (
     Partial,
     Unknown,
     Value,
+    as_written,
     member,
     options_of,
-    spelling,
     truth,
 )
-from cclmatrix.gha.events import CALLED, at_ref, occasions, ref_matching, ref_patterns
-from cclmatrix.gha.model import Workflow, scalars
+from cclmatrix.gha.events import CALLED, at_ref, ref_matching, ref_patterns, run_kinds
+from cclmatrix.gha.model import GitHubWorkflow, scalars
 from cclmatrix.permissions.walk import Walker
 
 DEFAULT_AUDIENCE = "sts.amazonaws.com"
@@ -50,7 +50,9 @@ class _Use:
 
 
 class Subjects:
-    def __init__(self, walker: Walker, workflows: dict[str, Workflow], default_branch: str) -> None:
+    def __init__(
+        self, walker: Walker, workflows: dict[str, GitHubWorkflow], default_branch: str
+    ) -> None:
         self._walker = walker
         self._workflows = workflows
         self._default_branch = default_branch
@@ -63,19 +65,21 @@ class Subjects:
             Assumption(
                 role=f"{use.role} in {name}" if _DIFFERS_BY_FILE.search(use.role) else use.role,
                 audience=use.audience,
-                suffix=_suffix(use, occasion.event, ref),
+                suffix=_suffix(use, kind.event, ref),
                 workflow=name,
                 job=use.job,
-                event=occasion.event,
+                event=kind.event,
             )
             for name, workflow in self._workflows.items()
-            for occasion in occasions(workflow)
-            if occasion.event != CALLED and not occasion.fork
-            for ref, use in self._on_event(workflow, occasion.event, occasion.context)
+            for kind in run_kinds(workflow)
+            if kind.event != CALLED and not kind.fork
+            for ref, use in self._on_event(workflow, kind.event, kind.context)
         }
         return sorted(found)
 
-    def _on_event(self, workflow: Workflow, event: str, run: Context) -> Iterator[tuple[str, _Use]]:
+    def _on_event(
+        self, workflow: GitHubWorkflow, event: str, run: Context
+    ) -> Iterator[tuple[str, _Use]]:
         default = f"refs/heads/{self._default_branch}"
         patterns = ref_patterns(event, workflow.events[event])
         found = [
@@ -94,7 +98,7 @@ class Subjects:
                 yield ref, use
 
     def _on_refs(
-        self, workflow: Workflow, run: Context, pattern: str
+        self, workflow: GitHubWorkflow, run: Context, pattern: str
     ) -> Iterator[tuple[str, _Use]]:
         """The whole pattern for a job that runs on all of it, else the refs that `if` lets by."""
         whole = iam_pattern(pattern)
@@ -111,7 +115,7 @@ class Subjects:
                     yield ref, use
         yield from ((whole, use) for use in left - narrowed)
 
-    def _uses(self, workflow: Workflow, run: Context, ref: Value) -> set[_Use]:
+    def _uses(self, workflow: GitHubWorkflow, run: Context, ref: Value) -> set[_Use]:
         github = run["github"]
         event = member(github, "event")
         assert isinstance(github, Partial) and isinstance(event, Partial)
@@ -147,7 +151,7 @@ def iam_pattern(pattern: str) -> str:
     return re.sub(r"\*+", "*", _FILTER_SYNTAX.sub(translate, pattern))
 
 
-def _named_refs(workflows: Iterable[Workflow]) -> Iterator[str]:
+def _named_refs(workflows: Iterable[GitHubWorkflow]) -> Iterator[str]:
     for scalar in (scalar for workflow in workflows for scalar in scalars(workflow.node)):
         for short, name, ref in _REF_CONSTANT.findall(scalar.text):
             if short:
@@ -170,4 +174,4 @@ def _environment(name: Value) -> str | None:
 
 
 def _written(value: Value) -> str:
-    return spelling(value).replace(_ANY_OTHER, "*")
+    return as_written(value).replace(_ANY_OTHER, "*")

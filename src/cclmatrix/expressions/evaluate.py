@@ -17,16 +17,16 @@ from cclmatrix.expressions.syntax import (
 )
 from cclmatrix.expressions.values import (
     HIDDEN,
-    Doubt,
     Partial,
+    Uncertainty,
     Unknown,
     Value,
-    doubt_of,
     for_each_option,
     member,
     one_of,
     options_of,
     truth,
+    uncertainty_of,
 )
 
 # By the context's name. A key such as `success()` overrides that function.
@@ -87,14 +87,16 @@ def _look_up(tree: Lookup, context: Context) -> Value:
     if not isinstance(tree.base, str):
         value = _evaluate(tree.base, context)
     else:
-        value = context[tree.base] if tree.base in context else Unknown(Doubt.STATE, tree.base)
+        value = (
+            context[tree.base] if tree.base in context else Unknown(Uncertainty.STATE, tree.base)
+        )
     filtered = False
     for key in tree.keys:
         if key is None:
             if isinstance(value, Partial):
                 value = value.rest
-            if doubt := doubt_of(value) or filtered * Doubt.HIDDEN:
-                return Unknown(Doubt(doubt))
+            if uncertainty := uncertainty_of(value) or filtered * Uncertainty.HIDDEN:
+                return Unknown(Uncertainty(uncertainty))
             if isinstance(value, dict):
                 value = list(value.values())
             value, filtered = value if isinstance(value, list) else [], True
@@ -108,7 +110,7 @@ def _look_up(tree: Lookup, context: Context) -> Value:
 def _short_circuit(operands: Sequence[Tree], stop_at: bool, context: Context) -> Value:
     """`a || b` is `a` itself where that is true, and `a && b` where it is false."""
     results: list[Value] = []
-    doubt = Doubt.NONE
+    uncertainty = Uncertainty.NONE
     for operand in operands[:-1]:
         value = _evaluate(operand, context)
         verdict = truth(value)
@@ -118,19 +120,19 @@ def _short_circuit(operands: Sequence[Tree], stop_at: bool, context: Context) ->
             elif isinstance(option, Unknown) and not isinstance(truth(option), bool):
                 results.append(replace(option, truth=stop_at))
         if verdict is stop_at:
-            return one_of(results, max(doubt, doubt_of(value)))
-        doubt = max(doubt, doubt_of(verdict))
-    return one_of([*results, _evaluate(operands[-1], context)], doubt)
+            return one_of(results, max(uncertainty, uncertainty_of(value)))
+        uncertainty = max(uncertainty, uncertainty_of(verdict))
+    return one_of([*results, _evaluate(operands[-1], context)], uncertainty)
 
 
 def _case(arguments: list[Value]) -> Value:
     results: list[Value] = []
-    doubt = Doubt.NONE
+    uncertainty = Uncertainty.NONE
     for condition, value in zip(arguments[:-1:2], arguments[1::2], strict=True):
         verdict = truth(condition)
         if verdict is True:
-            return one_of([*results, value], doubt)
+            return one_of([*results, value], uncertainty)
         if verdict is not False:
             results.append(value)
-            doubt = max(doubt, doubt_of(verdict))
-    return one_of([*results, arguments[-1]], doubt)
+            uncertainty = max(uncertainty, uncertainty_of(verdict))
+    return one_of([*results, arguments[-1]], uncertainty)

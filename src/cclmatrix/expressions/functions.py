@@ -10,19 +10,19 @@ from functools import partial
 
 from cclmatrix.expressions.values import (
     HIDDEN,
-    Doubt,
-    Foreign,
+    ForkName,
     Partial,
+    Uncertainty,
     Unknown,
     Value,
     as_number,
     as_text,
-    doubt_of,
+    as_written,
     either,
     for_each_option,
     one_of,
-    spelling,
     truth,
+    uncertainty_of,
 )
 
 _MAX_TEXT = 25_000  # a value that is doubled at every level must stop somewhere
@@ -44,8 +44,8 @@ def concatenate(*parts: Value) -> Value:
     for part in map(as_text, parts):
         if isinstance(part, Unknown):
             filled = any(truth(as_text(part)) is True for part in parts)
-            name = "".join(map(spelling, parts))[:_MAX_TEXT]
-            return Unknown(doubt_of(*parts), name, text + part.prefix, filled or None)
+            name = "".join(map(as_written, parts))[:_MAX_TEXT]
+            return Unknown(uncertainty_of(*parts), name, text + part.prefix, filled or None)
         text += str(part)
     return text if len(text) <= _MAX_TEXT else HIDDEN
 
@@ -55,7 +55,7 @@ def negate(value: Value) -> Value:
 
 
 def _equal(left: Value, right: Value) -> Value:
-    if isinstance(left, Foreign) or isinstance(right, Foreign):
+    if isinstance(left, ForkName) or isinstance(right, ForkName):
         return left is right
     for unknown, other in ((left, right), (right, left)):
         if isinstance(unknown, Unknown):
@@ -63,23 +63,23 @@ def _equal(left: Value, right: Value) -> Value:
                 return False
             if other in ("", None) and isinstance(known := truth(unknown), bool):
                 return not known
-            return either(doubt_of(left, right))
+            return either(uncertainty_of(left, right))
     return _compare(operator.eq, left, right)
 
 
 def _compare(holds: Callable[..., bool], left: Value, right: Value) -> Value:
-    if doubt := doubt_of(left, right):
-        return either(doubt)
+    if uncertainty := uncertainty_of(left, right):
+        return either(uncertainty)
     if isinstance(left, str) and isinstance(right, str):
         return holds(left.lower(), right.lower())
     return holds(as_number(left), as_number(right))
 
 
 def _search(holds: Callable[[str, str], bool], whole: Value, part: Value) -> Value:
-    if isinstance(whole, Foreign) or isinstance(part, Foreign):
+    if isinstance(whole, ForkName) or isinstance(part, ForkName):
         return False
-    if doubt := doubt_of(whole, part):
-        return either(doubt)
+    if uncertainty := uncertainty_of(whole, part):
+        return either(uncertainty)
     return holds(str(as_text(whole)).lower(), str(as_text(part)).lower())
 
 
@@ -94,7 +94,7 @@ def _starts_with(whole: Value, part: Value) -> Value:
 def _contains(whole: Value, part: Value) -> Value:
     if isinstance(whole, list):
         matches = [for_each_option(_equal, item, part) for item in whole]
-        return True if True in matches else one_of([False, *matches], Doubt.NONE)
+        return True if True in matches else one_of([False, *matches], Uncertainty.NONE)
     if isinstance(whole, Unknown) and isinstance(part, str) and part.startswith("refs/"):
         return _starts_with(whole, part)  # a common way to write startsWith
     return _search(operator.contains, whole, part)
@@ -118,7 +118,7 @@ def _join(items: Value, separator: Value = ",") -> Value:
 
 def _from_json(text: Value) -> Value:
     if isinstance(text, Unknown):
-        return Unknown(text.doubt)
+        return Unknown(text.uncertainty)
     try:
         return from_data(json.loads(str(as_text(text))))
     except (ValueError, RecursionError):
@@ -127,7 +127,9 @@ def _from_json(text: Value) -> Value:
 
 def _to_json(value: Value) -> Value:
     if isinstance(value, Partial | Unknown):
-        return Unknown(doubt_of(value.rest if isinstance(value, Partial) else value), truth=True)
+        return Unknown(
+            uncertainty_of(value.rest if isinstance(value, Partial) else value), truth=True
+        )
     try:
         return as_text(value) if isinstance(value, float) else concatenate(json.dumps(value))
     except TypeError:  # something in it is not known
@@ -150,9 +152,9 @@ FUNCTIONS: dict[str, tuple[Callable[..., Value], range]] = {
     "join": (_join, range(1, 3)),
     "fromjson": (_from_json, range(1, 2)),
     "tojson": (_to_json, range(1, 2)),
-    "hashfiles": (lambda *patterns: Unknown(Doubt.STATE), range(1, 256)),
+    "hashfiles": (lambda *patterns: Unknown(Uncertainty.STATE), range(1, 256)),
     "always": (lambda: True, range(1)),
-    "success": (lambda: either(Doubt.RUN), range(1)),
-    "failure": (lambda: either(Doubt.RUN), range(1)),
-    "cancelled": (lambda: either(Doubt.RUN), range(1)),
+    "success": (lambda: either(Uncertainty.RUN), range(1)),
+    "failure": (lambda: either(Uncertainty.RUN), range(1)),
+    "cancelled": (lambda: either(Uncertainty.RUN), range(1)),
 }

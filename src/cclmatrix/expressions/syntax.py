@@ -34,20 +34,20 @@ class Lookup:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class Operation:
     """An operator, or a function by its name in lower case."""
 
     name: str
     arguments: tuple[Tree, ...] = ()
 
 
-Tree = Constant | Lookup | Call
-UNREADABLE = Call("unreadable")
+Tree = Constant | Lookup | Operation
+UNREADABLE = Operation("unreadable")
 
 
 @lru_cache(maxsize=4096)
 def parse_expression(source: str) -> Tree:
-    """Syntax is other linters' business: what cannot be read is `UNREADABLE`."""
+    """An expression with a syntax error gives `UNREADABLE`."""
     try:
         return _Parser(source).whole()
     except (ValueError, OverflowError):
@@ -79,7 +79,7 @@ def subtrees(tree: str | Tree | None) -> Iterator[Tree]:
     if isinstance(tree, Lookup):
         for part in (tree.base, *tree.keys):
             yield from subtrees(part)
-    elif isinstance(tree, Call):
+    elif isinstance(tree, Operation):
         for argument in tree.arguments:
             yield from subtrees(argument)
 
@@ -109,14 +109,14 @@ class _Parser:
             operands = [tree, self._binary(depth, level + 1)]
             while sign in ("&&", "||") and self._accept(sign):
                 operands.append(self._binary(depth, level + 1))
-            tree = Call(sign, tuple(operands))
+            tree = Operation(sign, tuple(operands))
         return tree
 
     def _unary(self, depth: int) -> Tree:
         if depth > _MAX_DEPTH:
             raise ValueError("too deep")
         if self._accept("!"):
-            return Call("!", (self._unary(depth + 1),))
+            return Operation("!", (self._unary(depth + 1),))
         base = self._primary(depth + 1)
         keys: list[Tree | None] = []
         while opening := self._accept(".", "["):
@@ -150,7 +150,7 @@ class _Parser:
             if arguments:
                 self._expect(",")
             arguments.append(self._binary(depth))
-        return Call(name, tuple(arguments))
+        return Operation(name, tuple(arguments))
 
     def _next(self) -> tuple[str, str]:
         if len(self._tokens) == 1:

@@ -11,11 +11,11 @@ from enum import IntEnum
 _MAX_OPTIONS = 32
 
 
-class Doubt(IntEnum):
-    """Why a value is not known, from the mildest."""
+class Uncertainty(IntEnum):
+    """Why a value is not known, from the least uncertain."""
 
     NONE = 0
-    RUN = 1  # it differs from run to run, so some run will meet it: the ref, a dispatch input
+    RUN = 1  # it differs from run to run, so some run has each value: the ref, a dispatch input
     STATE = 2  # it comes from a step's output, a variable or a secret
     HIDDEN = 3  # it is decided elsewhere: a computed matrix, a caller that we cannot see
     ANY = 4  # it stands for all runs and rows at once, to find what none of them changes
@@ -23,17 +23,19 @@ class Doubt(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
-    """Any value at all, short of what the fields say."""
+    """Any value that starts with `prefix` and, if `truth` is set, is true or false as it says."""
 
-    doubt: Doubt
-    name: str = ""  # as an expression would spell it
+    uncertainty: Uncertainty
+    name: str = ""  # as an expression would write it
     prefix: str = ""
     truth: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class OneOf:
-    doubt: Doubt  # of the choice
+    """One of a few values, though we do not know which."""
+
+    uncertainty: Uncertainty  # of the choice
     options: tuple[Value, ...]
 
 
@@ -48,47 +50,47 @@ class Partial(dict[str, "Value"]):
         return f"Partial({self.rest!r}, {super().__repr__()})"
 
 
-class Foreign(str):
+class ForkName(str):
     """A name that belongs to a fork, and so equals none that the workflow could hold."""
 
 
-class Withheld(str):
-    """A secret as a fork sees it: empty, though the workflow counts on it."""
+class WithheldSecret(str):
+    """A secret as a fork sees it: empty, though the workflow relies on it."""
 
     def __repr__(self) -> str:  # callees are remembered by the `repr` of what they are given
-        return "Withheld()"
+        return "WithheldSecret()"
 
 
 # Objects have their keys in lower case, since GitHub ignores the case of keys.
 Value = None | bool | float | str | list["Value"] | dict[str, "Value"] | Unknown | OneOf
-HIDDEN = Unknown(Doubt.HIDDEN)
+HIDDEN = Unknown(Uncertainty.HIDDEN)
 
 
 def options_of(value: Value) -> tuple[Value, ...]:
     return value.options if isinstance(value, OneOf) else (value,)
 
 
-def doubt_of(*values: Value) -> Doubt:
-    doubts = (value.doubt for value in values if isinstance(value, Unknown | OneOf))
-    return max(doubts, default=Doubt.NONE)
+def uncertainty_of(*values: Value) -> Uncertainty:
+    doubts = (value.uncertainty for value in values if isinstance(value, Unknown | OneOf))
+    return max(doubts, default=Uncertainty.NONE)
 
 
-def one_of(values: Iterable[Value], doubt: Doubt) -> Value:
+def one_of(values: Iterable[Value], uncertainty: Uncertainty) -> Value:
     distinct: dict[object, Value] = {}
     for value in values:
         if isinstance(value, OneOf):
-            doubt = max(doubt, value.doubt)
+            uncertainty = max(uncertainty, value.uncertainty)
         for option in options_of(value):
             key = repr(option) if isinstance(option, list | dict) else option
             distinct[type(option), key] = option
     options = tuple(distinct.values())
     if len(options) > _MAX_OPTIONS:
         return HIDDEN
-    return options[0] if len(options) == 1 else OneOf(doubt, options)
+    return options[0] if len(options) == 1 else OneOf(uncertainty, options)
 
 
-def either(doubt: Doubt) -> Value:
-    return OneOf(doubt, (True, False))
+def either(uncertainty: Uncertainty) -> Value:
+    return OneOf(uncertainty, (True, False))
 
 
 def for_each_option(function: Callable[..., Value], *values: Value) -> Value:
@@ -98,7 +100,7 @@ def for_each_option(function: Callable[..., Value], *values: Value) -> Value:
     if math.prod(len(choice.options) for choice in choices) > _MAX_OPTIONS**2:
         return HIDDEN
     combinations = itertools.product(*map(options_of, values))
-    return one_of(itertools.starmap(function, combinations), doubt_of(*choices))
+    return one_of(itertools.starmap(function, combinations), uncertainty_of(*choices))
 
 
 def truth(value: Value) -> Value:
@@ -107,7 +109,7 @@ def truth(value: Value) -> Value:
         return for_each_option(truth, value)
     if isinstance(value, Unknown):
         known = True if value.prefix else value.truth
-        return either(value.doubt) if known is None else known
+        return either(value.uncertainty) if known is None else known
     if isinstance(value, float):
         return not (value == 0 or math.isnan(value))
     return isinstance(value, list | dict) or bool(value)
@@ -139,7 +141,7 @@ def as_number(value: Value) -> float:
 
 def member(container: Value, key: Value) -> Value:
     if isinstance(key, Unknown):
-        return Unknown(max(key.doubt, doubt_of(container)))
+        return Unknown(max(key.uncertainty, uncertainty_of(container)))
     if isinstance(container, list):
         index = as_number(key)
         return container[int(index)] if 0 <= index < len(container) else None
@@ -148,12 +150,12 @@ def member(container: Value, key: Value) -> Value:
         return container[name.lower()]
     rest = container.rest if isinstance(container, Partial) else container
     if isinstance(rest, Unknown):
-        return Unknown(rest.doubt, rest.name and f"{rest.name}.{name}")
-    return rest if isinstance(rest, Foreign | Withheld) else None
+        return Unknown(rest.uncertainty, rest.name and f"{rest.name}.{name}")
+    return rest if isinstance(rest, ForkName | WithheldSecret) else None
 
 
-def spelling(value: Value) -> str:
-    """For people and patterns: the text, with what is not known as the expression behind it."""
+def as_written(value: Value) -> str:
+    """The text, in which each unknown part is shown as the expression that it came from."""
     if isinstance(value, Unknown) and "${{" in value.name:
         return value.name
     if isinstance(value, Unknown | OneOf):

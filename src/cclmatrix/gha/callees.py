@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from cclmatrix.errors import BadFile
-from cclmatrix.gha.model import Action, Workflow, read_action, read_workflow
+from cclmatrix.gha.model import Action, GitHubWorkflow, read_action, read_workflow
 from cclmatrix.yamlfile import Mapping, parse_yaml, read_text
 
 _REMOTE = re.compile(r"([\w.-]+/[\w.-]+)(?:/([^@]*))?@(\S+)")
@@ -56,11 +56,11 @@ class Callees:
         self._root = root
         self._fetch = fetch
         self._texts: dict[Address, str | None] = {}
-        self._workflows: dict[Address, Workflow | None] = {}
+        self._workflows: dict[Address, GitHubWorkflow | None] = {}
         self._actions: dict[Address, Action | None] = {}
         self.unreadable: list[BadFile] = []  # of this repository
 
-    def workflow(self, address: Address) -> Workflow | None:
+    def workflow(self, address: Address) -> GitHubWorkflow | None:
         if address not in self._workflows:
             root = self._parse(address)
             self._workflows[address] = read_workflow(root) if root else None

@@ -10,19 +10,19 @@ from dataclasses import dataclass
 from cclmatrix.expressions.evaluate import Context, holds, value_of
 from cclmatrix.expressions.values import (
     HIDDEN,
-    Doubt,
-    Foreign,
+    ForkName,
     OneOf,
     Partial,
+    Uncertainty,
     Unknown,
     Value,
-    Withheld,
+    WithheldSecret,
     as_text,
     either,
     for_each_option,
     one_of,
 )
-from cclmatrix.gha.model import Job, Workflow, child, entries, scalars, text, texts
+from cclmatrix.gha.model import GitHubJob, GitHubWorkflow, child, entries, scalars, text, texts
 from cclmatrix.yamlfile import Node
 
 CALLED = "workflow_call"
@@ -36,7 +36,7 @@ _LITERAL_START = re.compile(r"(?:[^*?+\[\\](?!\?))*")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Occasion:
+class RunKind:
     """One kind of run: an event, and whether a fork's pull request caused it."""
 
     event: str
@@ -44,20 +44,24 @@ class Occasion:
     context: Context
 
 
-def occasions(workflow: Workflow) -> Iterator[Occasion]:
+def run_kinds(workflow: GitHubWorkflow) -> Iterator[RunKind]:
     for event, settings in itertools.islice(workflow.events.items(), _MAX_EVENTS):
-        github = Unknown(Doubt.RUN, "github") if event == CALLED else _github(event, settings, None)
+        github = (
+            Unknown(Uncertainty.RUN, "github")
+            if event == CALLED
+            else _github(event, settings, None)
+        )
         context = {"github": github, "inputs": _inputs(event, settings)}
-        yield Occasion(event=event, context=context)
+        yield RunKind(event=event, context=context)
         if event in (*PULL_REQUEST_EVENTS, "pull_request_target"):
             context = {**context, **from_a_fork(event, settings)}
-            yield Occasion(event=event, fork=True, context=context)
+            yield RunKind(event=event, fork=True, context=context)
 
 
 def from_a_fork(event: str, settings: Node | None = None) -> Context:
     github = _github(event, settings, _fork_pull_request())
     if event in PULL_REQUEST_EVENTS:
-        return {"github": github, "secrets": Withheld()}
+        return {"github": github, "secrets": WithheldSecret()}
     return {"github": github}
 
 
@@ -74,12 +78,14 @@ def _pushed_refs(settings: Node | None) -> list[str]:
     ]
 
 
-def reached_jobs(workflow: Workflow, context: Context) -> dict[Job, tuple[Value, Context]]:
+def reached_jobs(
+    workflow: GitHubWorkflow, context: Context
+) -> dict[GitHubJob, tuple[Value, Context]]:
     """For each job that is not surely skipped: whether it runs, and its context."""
-    reached: dict[Job, tuple[Value, Context]] = {}
+    reached: dict[GitHubJob, tuple[Value, Context]] = {}
     results: dict[str, Value] = {}
     awaited = {name for job in workflow.jobs.values() for name in job.needs}
-    for job in workflow.in_order_of_need:
+    for job in workflow.in_dependency_order:
         needs = {name: results.get(name, HIDDEN) for name in job.needs}
         own: dict[str, Value] = {**context, "needs": needs}
         condition = text(job.node, "if")
@@ -93,22 +99,22 @@ def reached_jobs(workflow: Workflow, context: Context) -> dict[Job, tuple[Value,
             results[job.name.lower()] = {"result": "skipped", "outputs": {}}
             continue
         if not _STATUS_FUNCTION.search(condition):
-            runs = one_of([runs, *(found[0] for found in upstream if found)], Doubt.NONE)
+            runs = one_of([runs, *(found[0] for found in upstream if found)], Uncertainty.NONE)
         reached[job] = (runs, own)
         if job.name.lower() in awaited:
             outputs = {"outputs": _outputs(job, own)}
-            results[job.name.lower()] = Partial(Unknown(Doubt.RUN), outputs)
+            results[job.name.lower()] = Partial(Unknown(Uncertainty.RUN), outputs)
     return reached
 
 
-def _outputs(job: Job, context: Context) -> Value:
+def _outputs(job: GitHubJob, context: Context) -> Value:
     declared = entries(job.node, "outputs")
-    rest = Unknown(Doubt.STATE, f"needs.{job.name}.outputs")
-    for_a_fork = isinstance(context.get("secrets"), Withheld)
+    rest = Unknown(Uncertainty.STATE, f"needs.{job.name}.outputs")
+    for_a_fork = isinstance(context.get("secrets"), WithheldSecret)
     # A script that looks for a fork may be a guard, though we cannot tell which way it answers.
     if declared and for_a_fork and any(_LOOKS_FOR_A_FORK.search(s.text) for s in scalars(job.node)):
         rest = HIDDEN
-    inside = {**context, "steps": Unknown(rest.doubt, "steps"), "matrix": HIDDEN}
+    inside = {**context, "steps": Unknown(rest.uncertainty, "steps"), "matrix": HIDDEN}
     known = {name.lower(): as_text(value_of(node, inside)) for name, node in declared.items()}
     return Partial(rest, known)
 
@@ -118,7 +124,9 @@ def at_ref(ref: Value) -> dict[str, Value]:
 
     def name(ref: Value) -> Value:
         if isinstance(ref, Unknown):
-            return Unknown(Doubt.RUN, "github.ref_name", "".join(ref.prefix.split("/", 2)[2:]))
+            return Unknown(
+                Uncertainty.RUN, "github.ref_name", "".join(ref.prefix.split("/", 2)[2:])
+            )
         return str(ref).split("/", 2)[-1]
 
     def kind(ref: Value) -> Value:
@@ -155,7 +163,7 @@ def ref_patterns(event: str, settings: Node | None) -> list[str] | None:
 def ref_matching(pattern: str) -> Value:
     start = _LITERAL_START.match(pattern)
     assert start
-    return pattern if start[0] == pattern else Unknown(Doubt.RUN, "github.ref", start[0])
+    return pattern if start[0] == pattern else Unknown(Uncertainty.RUN, "github.ref", start[0])
 
 
 def _github(event: str, settings: Node | None, pull_request: Value) -> Value:
@@ -167,19 +175,19 @@ def _github(event: str, settings: Node | None, pull_request: Value) -> Value:
     refs = map(ref_matching, ref_patterns(event, settings) or ["refs/heads/**"])
     known: dict[str, Value] = {
         "event_name": event,
-        "event": Partial(Unknown(Doubt.RUN, "github.event"), payload),
-        **at_ref(one_of(refs, Doubt.RUN)),
+        "event": Partial(Unknown(Uncertainty.RUN, "github.event"), payload),
+        **at_ref(one_of(refs, Uncertainty.RUN)),
     }
     if pull_request:
-        known["actor"] = Foreign("an outsider")
-    return Partial(Unknown(Doubt.RUN, "github"), known)
+        known["actor"] = ForkName("an outsider")
+    return Partial(Unknown(Uncertainty.RUN, "github"), known)
 
 
 def _fork_pull_request() -> Value:
     def partial(name: str, known: dict[str, Value]) -> Partial:
-        return Partial(Unknown(Doubt.RUN, f"github.event.pull_request{name}"), known)
+        return Partial(Unknown(Uncertainty.RUN, f"github.event.pull_request{name}"), known)
 
-    theirs = Foreign("a fork")
+    theirs = ForkName("a fork")
     names = ("full_name", "id", "node_id", "owner", "url", "html_url", "clone_url", "git_url")
     repository = partial(".head.repo", {"fork": True, **dict.fromkeys(names, theirs)})
     head = partial(".head", {"repo": repository, "label": theirs, "user": theirs})
@@ -188,16 +196,16 @@ def _fork_pull_request() -> Value:
 
 def _inputs(event: str, settings: Node | None) -> Value:
     if event == CALLED:
-        return Unknown(Doubt.HIDDEN, "inputs")
+        return Unknown(Uncertainty.HIDDEN, "inputs")
     inputs: dict[str, Value] = {}
     for name, declared in entries(settings, "inputs").items():
         options = tuple(texts(child(declared, "options")))
         if text(declared, "type") == "boolean":
-            inputs[name.lower()] = either(Doubt.RUN)
+            inputs[name.lower()] = either(Uncertainty.RUN)
         elif options:
-            inputs[name.lower()] = one_of(options, Doubt.RUN)
+            inputs[name.lower()] = one_of(options, Uncertainty.RUN)
         else:
-            typed = Unknown(Doubt.RUN, f"inputs.{name}")
+            typed = Unknown(Uncertainty.RUN, f"inputs.{name}")
             default = text(declared, "default")
-            inputs[name.lower()] = OneOf(Doubt.RUN, (default, typed)) if default else typed
+            inputs[name.lower()] = OneOf(Uncertainty.RUN, (default, typed)) if default else typed
     return inputs

@@ -1,10 +1,11 @@
-"""Workflows and composite actions, as far as permissions depend on them.
+"""Workflows and composite actions.
 
-A part of the wrong shape reads as absent: the schema is other linters' business.
+A part of the wrong shape is read as absent: other linters check the schema.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,12 @@ from graphlib import CycleError, TopologicalSorter
 from cclmatrix.errors import Place
 from cclmatrix.gha.scopes import Block, read_block
 from cclmatrix.yamlfile import Mapping, Node, Scalar, Sequence
+
+_HOSTED_LABEL = re.compile(
+    r"ubuntu-(slim|(latest|\d\d\.04)(-arm)?)|windows-(latest|\d{4}(-vs\d{4})?|11-arm)"
+    r"|macos-(latest|\d\d)(-intel|-x?large)?",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,7 +31,7 @@ class Step:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Job:
+class GitHubJob:
     name: str
     place: Place
     node: Mapping
@@ -36,7 +43,7 @@ class Job:
 
     @property
     def block(self) -> Block | None:
-        """The block in force: a job's own replaces the workflow's."""
+        """The block that applies: a job's own replaces the workflow's."""
         return self.own_block or self.workflow_block
 
     @property
@@ -46,14 +53,14 @@ class Job:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Workflow:
+class GitHubWorkflow:
     node: Mapping
     events: dict[str, Node | None]  # each with its settings
     block: Block | None
-    jobs: dict[str, Job]  # by name in lower case
+    jobs: dict[str, GitHubJob]  # by name in lower case
 
     @cached_property
-    def in_order_of_need(self) -> list[Job]:
+    def in_dependency_order(self) -> list[GitHubJob]:
         graph = {name: job.needs for name, job in self.jobs.items()}
         try:
             names = list(TopologicalSorter(graph).static_order())
@@ -65,14 +72,14 @@ class Workflow:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Action:
     node: Mapping
-    steps: tuple[Step, ...]  # none if it is a program, whose inside we cannot see
+    steps: tuple[Step, ...]  # none if it is a program, whose code we do not read
 
 
-def read_workflow(root: Mapping) -> Workflow:
+def read_workflow(root: Mapping) -> GitHubWorkflow:
     on, block = root.values.get("on"), read_block(root)
     events: dict[str, Node | None] = dict(entries(on)) or dict.fromkeys(texts(on))
     jobs = root.values.get("jobs")
-    return Workflow(
+    return GitHubWorkflow(
         node=root,
         events=events,
         block=block,
@@ -84,8 +91,8 @@ def read_workflow(root: Mapping) -> Workflow:
     )
 
 
-def read_job(name: str, place: Place, node: Mapping, workflow_block: Block | None) -> Job:
-    return Job(
+def read_job(name: str, place: Place, node: Mapping, workflow_block: Block | None) -> GitHubJob:
+    return GitHubJob(
         name=name,
         place=place,
         node=node,
@@ -115,6 +122,11 @@ def text(node: Node | None, *keys: str) -> str:
 def image_of(container: Node | None) -> Node | None:
     """A container is a mapping with an `image`, or the image alone."""
     return child(container, "image") or container
+
+
+def is_hosted(label: str) -> bool:
+    """Whether a label names one of GitHub's standard runners, none of which has a GPU."""
+    return bool(_HOSTED_LABEL.fullmatch(label))
 
 
 def is_blank(source: str) -> bool:

@@ -6,8 +6,8 @@ import itertools
 import math
 
 from cclmatrix.expressions.evaluate import Context, value_of
-from cclmatrix.expressions.values import HIDDEN, Partial, Value, as_text, doubt_of
-from cclmatrix.gha.model import Job, child
+from cclmatrix.expressions.values import HIDDEN, Partial, Value, as_text, uncertainty_of
+from cclmatrix.gha.model import GitHubJob, child
 
 _MAX_COMBINATIONS = 1024  # GitHub runs 256 at most, but counts them after `exclude`
 _MAX_COMPARISONS = 200_000
@@ -15,11 +15,11 @@ _MAX_COMPARISONS = 200_000
 Row = dict[str, Value]
 
 
-def matrix_rows(job: Job, context: Context) -> list[Value]:
+def matrix_rows(job: GitHubJob, context: Context) -> list[Value]:
     """The job's `matrix` contexts. What is computed at run time is unknown in them."""
     node = child(job.node, "strategy", "matrix")
     if node is None:
-        return [HIDDEN if doubt_of(value_of(child(job.node, "strategy"), context)) else {}]
+        return [HIDDEN if uncertainty_of(value_of(child(job.node, "strategy"), context)) else {}]
     matrix = value_of(node, context)
     if not isinstance(matrix, dict) or isinstance(matrix, Partial):
         return [HIDDEN]
@@ -36,10 +36,10 @@ def matrix_rows(job: Job, context: Context) -> list[Value]:
         return [HIDDEN]
     product = itertools.product(*axes.values()) if axes else ()
     rows = [dict(zip(axes, values, strict=True)) for values in product]
-    if any(doubt_of(*rule.values()) for rule in excluded):
+    if any(uncertainty_of(*rule.values()) for rule in excluded):
         # A row that a computed value may exclude is not sure to run.
-        doubtful = [row for row in rows if any(_may_match(row, rule) for rule in excluded)]
-        rows = [row for row in rows if row not in doubtful]
+        unsure = [row for row in rows if any(_may_match(row, rule) for rule in excluded)]
+        rows = [row for row in rows if row not in unsure]
         return [*_with_included(rows, included or [], axes), HIDDEN]
     rows = [row for row in rows if not any(_matches(row, rule) for rule in excluded)]
     if included is None:
@@ -80,4 +80,4 @@ def _matches(value: Value, rule: Value) -> bool:
 
 
 def _may_match(row: Row, rule: Row) -> bool:
-    return _matches(row, {name: value for name, value in rule.items() if not doubt_of(value)})
+    return _matches(row, {name: value for name, value in rule.items() if not uncertainty_of(value)})

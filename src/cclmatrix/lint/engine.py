@@ -8,14 +8,19 @@ from pathlib import Path
 
 from cclmatrix.errors import BadFile, Place, Problem, did_you_mean
 from cclmatrix.gha.callees import Address, Callees, Fetch, is_remote
-from cclmatrix.gha.model import Workflow, is_blank, read_workflow
+from cclmatrix.gha.model import GitHubWorkflow, is_blank, read_workflow
 from cclmatrix.lint.files import name_from
-from cclmatrix.lint.finding import Finding
-from cclmatrix.lint.rules import RULES, UNKNOWN_RULE, UNREADABLE_FILE, possible_need
-from cclmatrix.lint.silence import Comment, read_comments, silenced_by_comment, silenced_by_setting
-from cclmatrix.lint.subject import Subject
+from cclmatrix.lint.rule import LintedWorkflow, LintFinding
+from cclmatrix.lint.rules import RULES, UNKNOWN_RULE, UNREADABLE_FILE
+from cclmatrix.lint.rules.grants import POSSIBLE_NEED
+from cclmatrix.lint.silence import (
+    IgnoreComment,
+    read_comments,
+    silenced_by_comment,
+    silenced_by_setting,
+)
+from cclmatrix.permissions.frame import TooMuchWork
 from cclmatrix.permissions.settings import read_settings
-from cclmatrix.permissions.trail import TooMuchWork
 from cclmatrix.permissions.walk import Walker
 from cclmatrix.yamlfile import Mapping, parse_yaml, read_text
 
@@ -28,12 +33,17 @@ class Linter:
         self._settings = read_settings(root)
         self._callees = Callees(root, fetch)
         self._walker = Walker(self._settings.table, self._callees)
-        self._files: dict[str, tuple[Workflow | None, list[Comment]]] = {}
-        if unknown := [entry for entry in self._settings.ignore if entry.rule not in RULES]:
-            raise BadFile(Problem(entry.place, _unknown_rule(entry.rule)) for entry in unknown)
+        self._files: dict[str, tuple[GitHubWorkflow | None, list[IgnoreComment]]] = {}
+        unknown = [
+            Problem(self._settings.place("ignore", index, "rule"), _unknown_rule(entry.rule))
+            for index, entry in enumerate(self._settings.ignore)
+            if entry and entry.rule not in RULES
+        ]
+        if unknown:
+            raise BadFile(unknown)
 
-    def lint_files(self, paths: Iterable[Path]) -> list[Finding]:
-        findings: list[Finding] = []
+    def lint_files(self, paths: Iterable[Path]) -> list[LintFinding]:
+        findings: list[LintFinding] = []
         for path in paths:
             name = name_from(self._root, path)
             try:
@@ -44,11 +54,11 @@ class Linter:
                 findings.append(UNREADABLE_FILE.finding(Place(name), str(error)))
         return self._finish(findings)
 
-    def lint_text(self, name: str, text: str) -> list[Finding]:
+    def lint_text(self, name: str, text: str) -> list[LintFinding]:
         """Lint a workflow that is not on disk yet. Raises `BadInput` if it cannot be read."""
         return self._finish(list(self._findings(name, text)))
 
-    def _findings(self, name: str, text: str) -> Iterator[Finding]:
+    def _findings(self, name: str, text: str) -> Iterator[LintFinding]:
         if text.strip() and is_blank(text):
             message = "the whole file is commented out, and GitHub reports it as invalid."
             yield UNREADABLE_FILE.finding(Place(name), message, severity="warning")
@@ -64,35 +74,35 @@ class Linter:
                 yield UNKNOWN_RULE.finding(comment.place, _unknown_rule(comment.rule))
         if workflow is None or not workflow.jobs:
             if not isinstance(root, Mapping) or "runs" not in root.values:  # an action's file
-                yield UNREADABLE_FILE.finding(root.place, "this is no workflow: it has no `jobs`.")
+                yield UNREADABLE_FILE.finding(
+                    root.place, "this is not a workflow: it has no `jobs`."
+                )
             return
-        subject = Subject(
+        linted = LintedWorkflow(
             workflow=workflow, settings=self._settings, callees=self._callees, walker=self._walker
         )
         for rule in RULES.values():
-            for finding in rule.check(subject):
+            for finding in rule.check(linted):
                 # A fault in another repository is shown where this one calls it.
                 if is_remote(finding.place.path) and finding.chain:
                     finding = replace(finding, place=finding.chain[0].place, grants={})
                 yield finding
 
-    def _finish(self, findings: list[Finding]) -> list[Finding]:
-        """Without the silenced and the repeated, in reading order."""
+    def _finish(self, findings: list[LintFinding]) -> list[LintFinding]:
+        """Drop the findings that are silenced or repeated, and sort the rest by position."""
         while self._callees.unreadable:
             findings += _unreadable(self._callees.unreadable.pop().problems)
-        distinct: dict[object, Finding] = {}
+        distinct: dict[object, LintFinding] = {}
         # What is only possible in a callee by itself may be certain once a caller is linted.
         certain = {(found.place, found.job) for found in findings if found.grants}
         for finding in findings:
-            settled = (
-                finding.rule == possible_need.RULE.id and (finding.place, finding.job) in certain
-            )
+            settled = finding.rule == POSSIBLE_NEED.id and (finding.place, finding.job) in certain
             if not settled and not self._is_silenced(finding):
                 key = (finding.place, finding.rule, finding.job or "", finding.message)
                 distinct.setdefault(key, finding)
         return sorted(distinct.values(), key=lambda finding: (finding.place, finding.rule))
 
-    def _is_silenced(self, finding: Finding) -> bool:
+    def _is_silenced(self, finding: LintFinding) -> bool:
         name = finding.place.path
         if name not in self._files:
             address = Address(path=name)
@@ -106,7 +116,7 @@ class Linter:
         )
 
 
-def _unreadable(problems: Iterable[Problem]) -> list[Finding]:
+def _unreadable(problems: Iterable[Problem]) -> list[LintFinding]:
     return [UNREADABLE_FILE.finding(problem.place, problem.message) for problem in problems]
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cclmatrix.errors import BadInput
 from cclmatrix.gha.callees import Address, Callees
-from cclmatrix.gha.model import Workflow
+from cclmatrix.gha.model import GitHubWorkflow
 
 WORKFLOWS = ".github/workflows"
+_LINE = re.compile(r"[^\r\n\x85\u2028\u2029]*(?:\r\n|[\r\n\x85\u2028\u2029])|.+", re.DOTALL)
 
 
 def workflows_by_root(paths: Iterable[Path]) -> dict[Path, list[Path]]:
@@ -40,7 +42,9 @@ def workflows_in(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def read_workflows(callees: Callees, root: Path, paths: Iterable[Path]) -> dict[str, Workflow]:
+def read_workflows(
+    callees: Callees, root: Path, paths: Iterable[Path]
+) -> dict[str, GitHubWorkflow]:
     """Those that can be read, by their names from `root`."""
     names = (name_from(root, path) for path in paths)
     return {name: found for name in names if (found := callees.workflow(Address(path=name)))}
@@ -59,3 +63,8 @@ def name_from(base: Path, path: Path) -> str:
         return Path(os.path.relpath(path, base)).as_posix()
     except ValueError:  # another drive
         return path.as_posix()
+
+
+def split_lines(text: str) -> list[str]:
+    """Cut where YAML does, so that a node's line number is an index. Each line keeps its end."""
+    return _LINE.findall(text)

@@ -12,7 +12,7 @@ from cclmatrix import __version__
 from cclmatrix.errors import Place
 from cclmatrix.gha.callees import is_remote
 from cclmatrix.lint.files import name_from
-from cclmatrix.lint.finding import Finding
+from cclmatrix.lint.rule import LintFinding
 from cclmatrix.lint.rules import RULES
 from cclmatrix.report.console import json_text
 from cclmatrix.report.escape import workflow_command
@@ -20,7 +20,7 @@ from cclmatrix.report.escape import workflow_command
 _SARIF_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 
 
-def seen_from(base: Path, root: Path, finding: Finding) -> Finding:
+def seen_from(base: Path, root: Path, finding: LintFinding) -> LintFinding:
     """The finding with its paths, which start at `root`, starting at `base`."""
 
     def move(place: Place) -> Place:
@@ -28,15 +28,15 @@ def seen_from(base: Path, root: Path, finding: Finding) -> Finding:
             return place
         return replace(place, path=name_from(base, root / place.path))
 
-    chain = tuple(replace(link, place=move(link.place)) for link in finding.chain)
+    chain = tuple(replace(hop, place=move(hop.place)) for hop in finding.chain)
     return replace(finding, place=move(finding.place), chain=chain)
 
 
-def _text(findings: Sequence[Finding], files: int) -> str:
+def _text(findings: Sequence[LintFinding], files: int) -> str:
     return "\n\n".join([*map(str, findings), _tally(findings, files)])
 
 
-def _github(findings: Sequence[Finding], files: int) -> str:
+def _github(findings: Sequence[LintFinding], files: int) -> str:
     annotations = (
         workflow_command(
             finding.severity,
@@ -51,7 +51,7 @@ def _github(findings: Sequence[Finding], files: int) -> str:
     return "\n".join([*annotations, _tally(findings, files)])
 
 
-def _json(findings: Sequence[Finding], files: int) -> str:
+def _json(findings: Sequence[LintFinding], files: int) -> str:
     listed = [
         {
             "rule": finding.rule,
@@ -62,8 +62,8 @@ def _json(findings: Sequence[Finding], files: int) -> str:
             "job": finding.job,
             "message": finding.message,
             "chain": [
-                {"path": link.place.path, "line": link.place.line, "message": link.text}
-                for link in finding.chain
+                {"path": hop.place.path, "line": hop.place.line, "message": hop.text}
+                for hop in finding.chain
             ],
             "fix": finding.fix or None,
         }
@@ -72,7 +72,7 @@ def _json(findings: Sequence[Finding], files: int) -> str:
     return json_text({"files": files, "findings": listed})
 
 
-def _sarif(findings: Sequence[Finding], files: int) -> str:
+def _sarif(findings: Sequence[LintFinding], files: int) -> str:
     rules = [
         {
             "id": rule.id,
@@ -89,7 +89,7 @@ def _sarif(findings: Sequence[Finding], files: int) -> str:
     return json.dumps({"$schema": _SARIF_SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2)
 
 
-def _sarif_result(finding: Finding) -> dict[str, object]:
+def _sarif_result(finding: LintFinding) -> dict[str, object]:
     def location(place: Place) -> dict[str, object]:
         artifact = {"uri": quote(place.path, errors="surrogateescape")}
         region = {"startLine": place.line, "startColumn": place.column}
@@ -103,14 +103,14 @@ def _sarif_result(finding: Finding) -> dict[str, object]:
         "message": {"text": finding.details},
         "locations": [{**location(finding.place), **job}],
         "relatedLocations": [
-            {"id": number, **location(link.place), "message": {"text": link.text}}
-            for number, link in enumerate(finding.chain, 1)
-            if not is_remote(link.place.path)
+            {"id": number, **location(hop.place), "message": {"text": hop.text}}
+            for number, hop in enumerate(finding.chain, 1)
+            if not is_remote(hop.place.path)
         ],
     }
 
 
-def _tally(findings: Sequence[Finding], files: int) -> str:
+def _tally(findings: Sequence[LintFinding], files: int) -> str:
     def counted(number: int, noun: str) -> str:
         return f"{number} {noun}{'s' * (number != 1)}"
 
@@ -119,7 +119,7 @@ def _tally(findings: Sequence[Finding], files: int) -> str:
     return f"{counted(errors, 'error')} and {warnings} in {counted(files, 'workflow')}"
 
 
-FORMATS: dict[str, Callable[[Sequence[Finding], int], str]] = {
+FORMATS: dict[str, Callable[[Sequence[LintFinding], int], str]] = {
     "text": _text,
     "json": _json,
     "github": _github,

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import os
-import tempfile
 import time
 from pathlib import Path
 
+import platformdirs
+
+from cclmatrix.atomic import write_atomically
 from cclmatrix.errors import BadInput, CannotRunHere
 from cclmatrix.gha.callees import Address
 from cclmatrix.git import OBJECT_NAME
@@ -20,8 +21,7 @@ _FRESH_SECONDS = 3600  # for a branch or a tag; a commit's files never change
 class RemoteFiles:
     def __init__(self) -> None:
         self._github = GitHub()
-        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        self._folder = Path(home, "cclmatrix", "callees")
+        self._folder = platformdirs.user_cache_path("cclmatrix") / "callees"
 
     def fetch(self, address: Address) -> Path | None:
         """An empty entry records that there is no such file."""
@@ -54,10 +54,7 @@ class RemoteFiles:
     def _store(self, entry: Path, content: bytes) -> None:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            # Made for this user alone, since a callee may be private.
-            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as staged:
-                staged.write(content)
-            Path(staged.name).replace(entry)
+            write_atomically(entry, content, mode=0o600)  # a callee may be private
         except OSError as error:
             raise CannotRunHere(
                 f"cannot write the cache in {self._folder}: {error.strerror}. Set XDG_CACHE_HOME."

@@ -1,1 +1,6 @@
-"""What a job needs, what it is granted, and what an event allows."""
+"""Which token scopes a job needs. The generator grants them, and the linter checks them.
+
+Start with `walk`, which follows jobs into called workflows, and `steps`, which follows steps into
+actions and scripts. Both return the records in `needs`. A need comes from `table.yaml` (read by
+`settings`, applied by `table`) or from a script's text (`scripts`). `access` derives the grants.
+"""

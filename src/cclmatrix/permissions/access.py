@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from cclmatrix.gha.callees import Callees
 from cclmatrix.gha.events import from_a_fork
-from cclmatrix.gha.model import read_job
+from cclmatrix.gha.model import child, image_of, read_job, text
 from cclmatrix.gha.scopes import ID_TOKEN, covers
-from cclmatrix.permissions import images
-from cclmatrix.permissions.needs import Force
+from cclmatrix.permissions.needs import Necessity
 from cclmatrix.permissions.settings import read_settings
 from cclmatrix.permissions.walk import Walker
-from cclmatrix.yamlfile import Mapping
+from cclmatrix.yamlfile import Mapping, Node
+
+_GITHUB_REGISTRY = "ghcr.io"
+_STORED_SECRET = re.compile(r"\$\{\{.*\bsecrets\.(?!GITHUB_TOKEN\b)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +28,7 @@ class JobAccess:
 
     @property
     def withheld_from_forks(self) -> list[str]:
-        """What the job cannot do without, and a fork's pull request does not get."""
+        """What the job needs, and a fork's pull request does not get."""
         needed = {"OIDC token": self.obtains_token, "registry password": self.pulls_with_a_secret}
         return list(filter(needed.get, needed))
 
@@ -45,15 +48,41 @@ class Deriver:
             if not covers(permissions.get(need.scope, "none"), need.level):
                 permissions[need.scope] = need.level
                 reasons[need.scope] = need.chain[-1].text.rpartition("/.github/workflows/")[2]
-        # Lint says nothing of this one: a public image does without, and no file tells which it is.
-        if "packages" not in permissions and images.pulls_with_own_token(node):
+        # Lint does not ask for this: a public image needs no grant, and no file says which it is.
+        if "packages" not in permissions and _pulls_with_own_token(node):
             permissions["packages"] = "read"
-            reasons["packages"] = f"the image on {images.GITHUB_REGISTRY} may be private"
+            reasons["packages"] = f"the image on {_GITHUB_REGISTRY} may be private"
         for_a_fork = self._walker.job_needs(job, self._fork).found if ID_TOKEN in reasons else ()
-        obtains = any(need.obtains_token and need.force is Force.REQUIRED for need in for_a_fork)
+        obtains = any(
+            need.obtains_token and need.necessity is Necessity.REQUIRED for need in for_a_fork
+        )
         return JobAccess(
             permissions=permissions,
             reasons=reasons,
             obtains_token=obtains,
-            pulls_with_a_secret=images.pulls_with_a_secret(node),
+            pulls_with_a_secret=_pulls_with_a_secret(node),
         )
+
+
+def _pulls_with_own_token(job: Mapping) -> bool:
+    """The runner signs in to GitHub's registry with the job's token, unless it is given another."""
+    return any(
+        text(image_of(container)).lower().startswith(f"{_GITHUB_REGISTRY}/")
+        and not _has_secret(container)
+        for container in _containers(job)
+    )
+
+
+def _pulls_with_a_secret(job: Mapping) -> bool:
+    """A fork's pull request gets no secrets, and with an empty password the job cannot start."""
+    return any(map(_has_secret, _containers(job)))
+
+
+def _containers(job: Mapping) -> list[Node | None]:
+    services = child(job, "services")
+    others = services.values.values() if isinstance(services, Mapping) else ()
+    return [child(job, "container"), *others]
+
+
+def _has_secret(container: Node | None) -> bool:
+    return bool(_STORED_SECRET.match(text(container, "credentials", "password")))

@@ -7,32 +7,32 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from cclmatrix.errors import Place
-from cclmatrix.expressions.values import Doubt, Value, doubt_of
-from cclmatrix.gha.model import Job
+from cclmatrix.expressions.values import Uncertainty, Value, uncertainty_of
+from cclmatrix.gha.model import GitHubJob
 from cclmatrix.gha.scopes import ID_TOKEN
 
-# No scope, but it is traced like one: a step that runs a fork's code on `pull_request_target`.
+# Not a scope, but traced like one: a step that runs a fork's code on `pull_request_target`.
 FORK_CODE = "fork code"
 
 
-class Force(IntEnum):
+class Necessity(IntEnum):
     """What follows when a need is not met."""
 
-    OPTIONAL = 0  # the callee does without
-    POSSIBLE = 1  # we cannot tell whether it arises
+    OPTIONAL = 0  # the callee works without it
+    POSSIBLE = 1  # we cannot tell whether the step runs
     TOLERATED = 2  # one of the job's own steps fails, under `continue-on-error`
     REQUIRED = 3  # the job fails
 
 
-def force_of(condition: Value, *, shared: bool) -> Force:
-    """A job's own step is there to be run; a shared callee's may be meant for other callers."""
-    bearable = Doubt.RUN if shared else Doubt.STATE
-    return Force.REQUIRED if doubt_of(condition) <= bearable else Force.POSSIBLE
+def necessity_of(condition: Value, *, shared: bool) -> Necessity:
+    """We assume that a job's own step runs sometimes. A callee's may be for other callers."""
+    acceptable = Uncertainty.RUN if shared else Uncertainty.STATE
+    return Necessity.REQUIRED if uncertainty_of(condition) <= acceptable else Necessity.POSSIBLE
 
 
 @dataclass(frozen=True, kw_only=True)
-class Link:
-    """One hop from a job to the cause of its need."""
+class Hop:
+    """One step on the way from a job to the cause of its need."""
 
     place: Place
     text: str
@@ -52,12 +52,12 @@ class RoleUse:
 class Need:
     scope: str
     level: str
-    chain: tuple[Link, ...]
-    force: Force = Force.REQUIRED
+    chain: tuple[Hop, ...]
+    necessity: Necessity = Necessity.REQUIRED
     declared: bool = False  # a callee's block asks for it, and GitHub checks before any job starts
     default_may_do: bool = False
     # The innermost job on the way that has a block. With none, the outermost job's default holds.
-    decided_by: Job | None = None
+    decided_by: GitHubJob | None = None
     aws: RoleUse | None = None
 
     @property
@@ -73,9 +73,9 @@ class Needs:
     @staticmethod
     def union(parts: Iterable[Needs]) -> Needs:
         """Keeps one chain to each cause."""
-        parts = [part for part in parts if part is not NOTHING]
+        parts = [part for part in parts if part is not NO_NEEDS]
         if len(parts) < 2:
-            return parts[0] if parts else NOTHING
+            return parts[0] if parts else NO_NEEDS
         distinct: dict[object, Need] = {}
         complete = True
         for part in parts:
@@ -88,22 +88,24 @@ class Needs:
                     need.decided_by,
                     need.aws and repr(need.aws),
                 )
-                if cause not in distinct or need.force > distinct[cause].force:
+                if cause not in distinct or need.necessity > distinct[cause].necessity:
                     distinct[cause] = need
         return Needs(tuple(distinct.values()), complete)
 
     def each(self, change: Callable[[Need], Need]) -> Needs:
         return Needs(tuple(map(change, self.found)), self.complete) if self.found else self
 
-    def through(self, link: Link) -> Needs:
-        return self.each(lambda need: replace(need, chain=(link, *need.chain)))
+    def through(self, hop: Hop) -> Needs:
+        return self.each(lambda need: replace(need, chain=(hop, *need.chain)))
 
-    def at_most(self, force: Force) -> Needs:
+    def at_most(self, necessity: Necessity) -> Needs:
         """What a callee declares is checked even where it would not run."""
-        if force is Force.REQUIRED:
+        if necessity is Necessity.REQUIRED:
             return self
-        return self.each(lambda n: n if n.declared else replace(n, force=min(n.force, force)))
+        return self.each(
+            lambda n: n if n.declared else replace(n, necessity=min(n.necessity, necessity))
+        )
 
 
-NOTHING = Needs()
-UNSEEN = Needs(complete=False)
+NO_NEEDS = Needs()
+UNKNOWN_NEEDS = Needs(complete=False)

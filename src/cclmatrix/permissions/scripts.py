@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from cclmatrix.permissions.programs import BareCall, bare_calls
-
 _VARIABLE = r"ACTIONS_ID_TOKEN_REQUEST_(?:URL|TOKEN)"
 _COMMENT = re.compile(r"^[ \t]*(?:#|//).*|[ \t]#[ \t].*", re.MULTILINE)
 _READS = re.compile(rf"""(?:\$\{{?|\$env:|env\.|[\[(]["']){_VARIABLE}|\bgetIDToken\(""")
@@ -41,7 +39,7 @@ _WORKSPACE = re.compile(r"""\$\{?GITHUB_WORKSPACE\}?"?/|\$\{\{ *github\.workspac
 @dataclass(frozen=True, kw_only=True)
 class ScriptUse:
     requires: str = ""  # the words that cannot work without a token
-    bare_calls: tuple[BareCall, ...] = ()
+    bare_calls: tuple[CallWithoutCredentials, ...] = ()
     may_use: bool = False
     branches: bool = False  # it has functions or cases, any of which may go unused
     files: Mapping[str, bool]  # the scripts that it names, and whether it plainly runs each
@@ -79,3 +77,70 @@ def _requirement(script: str) -> str:
             variable = re.search(_VARIABLE, line)
             return f"reads {variable[0]}" if variable else "calls getIDToken()"
     return ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OidcProgram:
+    command: str  # a pattern
+    flags: str  # those that bring credentials, or make them needless
+    variables: str  # likewise
+
+
+_PROGRAMS = (
+    OidcProgram(
+        command=r"uv publish",
+        flags="-t --token -u --username -p --password --keyring-provider --index --publish-url "
+        "--trusted-publishing --dry-run",
+        variables="UV_PUBLISH_TOKEN UV_PUBLISH_USERNAME UV_PUBLISH_PASSWORD UV_PUBLISH_INDEX "
+        "UV_PUBLISH_URL UV_KEYRING_PROVIDER",
+    ),
+    OidcProgram(
+        command=r"twine upload",
+        flags="-p --password -r --repository --repository-url --config-file",
+        variables="TWINE_PASSWORD TWINE_REPOSITORY TWINE_REPOSITORY_URL",
+    ),
+    OidcProgram(
+        command=r"cosign (?:sign|attest)(?:-blob)?",
+        flags="--key --sk --identity-token",
+        variables="COSIGN_KEY COSIGN_IDENTITY_TOKEN SIGSTORE_ID_TOKEN",
+    ),
+    OidcProgram(
+        command=r"sigstore(?: --?[\w-]+)* (?:sign|attest)",
+        flags="--identity-token",
+        variables="SIGSTORE_IDENTITY_TOKEN",
+    ),
+)
+_CALLS = {
+    program: re.compile(rf"(?<![\w-])({program.command})(?![\w-])([^\n;&|]{{0,1000}})")
+    for program in _PROGRAMS
+}
+_QUOTED_OR_PRINTED = re.compile(r"""["'`]$|\b(?:echo|printf)\b[^;&|]*$""")
+# Arguments that a variable holds may be any flag: "$@", "${args[@]}" or $FLAGS.
+_HIDDEN_FLAGS = re.compile(r"\$@|\[@\]|\$[\w{ .]*(?:args|flags|opts|options)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallWithoutCredentials:
+    """A call that shows no credentials. The environment may still hold them."""
+
+    words: str
+    variables: frozenset[str]
+
+
+def bare_calls(script: str) -> Iterator[CallWithoutCredentials]:
+    for program, pattern in _CALLS.items():
+        variables = program.variables.split()
+        for match in pattern.finditer(script):
+            words, arguments = match.groups()
+            before = script[max(match.start() - 200, 0) : match.start()].rpartition("\n")[2]
+            given = {argument.partition("=")[0] for argument in arguments.split()}
+            if not (
+                given.intersection([*program.flags.split(), "-h", "--help"])
+                or _HIDDEN_FLAGS.search(arguments)
+                or _QUOTED_OR_PRINTED.search(before)
+                or any(name in script for name in (*variables, ".pypirc"))
+            ):
+                yield CallWithoutCredentials(
+                    words=words, variables=frozenset(map(str.lower, variables))
+                )
+                break

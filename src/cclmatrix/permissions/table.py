@@ -1,125 +1,143 @@
-"""What actions and reusable workflows need, read from table.yaml and from a project's additions."""
+"""Look up what one `uses` needs in the table, given its inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cache, cached_property
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from cclmatrix.errors import BadFile, Problem, did_you_mean
-from cclmatrix.expressions.syntax import UNREADABLE, Lookup, parse_condition, subtrees
-from cclmatrix.gha.model import entries, is_empty, items, text
-from cclmatrix.gha.scopes import SCOPES
-from cclmatrix.yamlfile import Mapping, Node, read_yaml
+from cclmatrix.errors import Place
+from cclmatrix.expressions.evaluate import Context, holds, interpolate, value_of
+from cclmatrix.expressions.values import (
+    Partial,
+    Uncertainty,
+    Unknown,
+    Value,
+    WithheldSecret,
+    as_text,
+    for_each_option,
+    member,
+    uncertainty_of,
+)
+from cclmatrix.gha.model import entries, text
+from cclmatrix.gha.scopes import ID_TOKEN
+from cclmatrix.permissions.needs import Hop, Necessity, Need, Needs, RoleUse, necessity_of
+from cclmatrix.permissions.settings import Clause, Table, table_name
+from cclmatrix.yamlfile import Mapping
 
-_KEYS = ("permissions", "when", "why", "declared", "default-may-do", "optional", "aws-role")
-_CONTEXTS = ("inputs", "env", "github")
+_Verdict = tuple[Clause, Value, RoleUse | None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Clause:
-    permissions: dict[str, str] = field(default_factory=dict)
-    when: str = ""  # an expression
-    why: str = ""  # follows the callee's name in a sentence
-    declared: bool = False  # the callee asks for it in a block, whether it uses it or not
-    default_may_do: bool = False  # its callers are known to lean on a read-write default token
-    optional: bool = False  # the callee carries on without it
-    aws_role: str = ""  # an expression
+class Uses:
+    """A `uses`, of a step or of a job, with its `with` evaluated."""
 
-    @cached_property
-    def words(self) -> str:
-        """Holds the name of every input and context that the clause reads."""
-        return f"{self.when} {self.aws_role}{' audience' * bool(self.aws_role)}".lower()
+    uses: str
+    place: Place
+    node: Mapping
+    inputs: dict[str, Value]
 
+    @property
+    def hop(self) -> Hop:
+        return Hop(place=self.place, text=f"uses {self.uses}{self.resolved(self.inputs)}")
 
-# By the name before the @, in lower case. A name with no clause is known to need nothing.
-Table = dict[str, tuple[Clause, ...]]
-
-
-@cache
-def built_in_table() -> Table:
-    problems: list[Problem] = []
-    table = read_table(read_yaml(Path(__file__).with_name("table.yaml"), "table.yaml"), problems)
-    if problems:
-        raise BadFile(problems)
-    return table
+    def resolved(self, names: Iterable[str]) -> str:
+        """Those of the inputs that came from a matrix or a caller, for a message."""
+        written = {name.lower(): text(node) for name, node in entries(self.node, "with").items()}
+        values = ((name, as_text(self.inputs[name])) for name in names if "${{" in written[name])
+        shown = [
+            f"{name}: {value}"
+            for name, value in values
+            if isinstance(value, str) and 0 < len(value) <= 60 and "\n" not in value
+        ]
+        return f" ({', '.join(shown[:4])})" if shown else ""
 
 
-def table_name(uses: str) -> str:
-    return uses.partition("@")[0].rstrip("/").lower()
-
-
-def read_table(node: Node, problems: list[Problem]) -> Table:
-    if not isinstance(node, Mapping) and not is_empty(node):
-        problems.append(Problem(node.place, "expected names of actions, each with its needs."))
-    return {
-        table_name(name): tuple(
-            _read_clause(clause, problems) for clause in items(clauses) if not is_empty(clause)
-        )
-        for name, clauses in entries(node).items()
+def read_uses(node: Mapping, context: Context) -> Uses:
+    inputs = {
+        name.lower(): text(value)  # a script is long, and no condition depends on its expressions
+        if name == "script" and "\n" in text(value)
+        else for_each_option(_as_a_callee_sees, value_of(value, context))
+        for name, value in entries(node, "with").items()
     }
+    uses = text(node, "uses").strip()
+    return Uses(uses=uses, place=node.key_places["uses"], node=node, inputs=inputs)
 
 
-def known_keys(node: Mapping, known: Iterable[str], problems: list[Problem]) -> dict[str, Node]:
-    """The mapping's values by our spelling of its keys. Any other key is a problem."""
-    found = {}
-    for key, value in node.values.items():
-        ours = key.lower().replace("_", "-")
-        if ours in known:
-            found[ours] = value
-        else:
-            hint = did_you_mean(key, known) or f" The keys are {', '.join(known)}."
-            problems.append(Problem(node.key_places[key], f"unknown key '{key}'.{hint}"))
-    return found
+def _as_a_callee_sees(value: Value) -> Value:
+    # A job's own condition holds in some run. A callee's may never hold for this caller.
+    if isinstance(value, Unknown) and value.uncertainty < Uncertainty.HIDDEN:
+        return Unknown(Uncertainty.HIDDEN, value.name, value.prefix, value.truth)
+    return value
 
 
-def read_flag(node: Node | None, problems: list[Problem]) -> bool:
-    if node and text(node).lower() not in ("true", "false"):
-        problems.append(Problem(node.place, "expected true or false."))
-    return text(node).lower() == "true"
+class TableLookup:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        # Hundreds of jobs use one action alike, and differ only in inputs that no clause reads.
+        self._verdicts: dict[tuple[str, str], list[_Verdict]] = {}
+
+    def clauses(self, uses: str) -> Sequence[Clause] | None:
+        return self._table.get(table_name(uses))
+
+    def needs(self, call: Uses, context: Context, *, shared: bool) -> Needs | None:
+        """None where the table does not know the callee."""
+        clauses = self.clauses(call.uses)
+        if clauses is None:
+            return None
+        asked = " ".join(clause.words for clause in clauses)
+        seen = {
+            "inputs": _as_the_table_sees({k: v for k, v in call.inputs.items() if k in asked}),
+            "env": _as_the_table_sees(context.get("env")) if "env" in asked else None,
+        }
+        if "github" in asked and "github" in context:
+            seen["github"] = context["github"]
+        key = (call.uses, repr(seen))
+        if key not in self._verdicts:
+            self._verdicts[key] = list(_verdicts(clauses, seen))
+        found = (_needs(verdict, call, shared) for verdict in self._verdicts[key])
+        return Needs(tuple(need for needs in found for need in needs))
 
 
-def _read_clause(node: Node, problems: list[Problem]) -> Clause:
-    example = "expected a need, such as `permissions: {id-token: write}`."
-    if not isinstance(node, Mapping):
-        problems.append(Problem(node.place, example))
-        return Clause()
-    values = known_keys(node, _KEYS, problems)
-    permissions = values.get("permissions")
-    if permissions and not isinstance(permissions, Mapping):
-        problems.append(Problem(permissions.place, example))
-    elif values and not permissions:
-        problems.append(Problem(node.place, example))
-    return Clause(
-        permissions=_read_levels(permissions, problems) if isinstance(permissions, Mapping) else {},
-        when=_read_expression(values.get("when"), problems),
-        why=text(values.get("why")),
-        declared=read_flag(values.get("declared"), problems),
-        default_may_do=read_flag(values.get("default-may-do"), problems),
-        optional=read_flag(values.get("optional"), problems),
-        aws_role=text(values.get("aws-role")),
-    )
+def _verdicts(clauses: Sequence[Clause], context: Context) -> Iterator[_Verdict]:
+    for clause in clauses:
+        if (applies := holds(clause.when, context)) is False:
+            continue
+        role, audience = (
+            interpolate(clause.aws_role, context),
+            member(context["inputs"], "audience"),
+        )
+        yield clause, applies, RoleUse(role=role, audience=audience) if clause.aws_role else None
 
 
-def _read_levels(node: Mapping, problems: list[Problem]) -> dict[str, str]:
-    levels = {}
-    for scope, value in known_keys(node, SCOPES, problems).items():
-        levels[scope] = text(value).lower()
-        if levels[scope] not in SCOPES[scope][1:]:
-            cause = f"'{scope}' can be needed at {' or '.join(SCOPES[scope][1:])}."
-            problems.append(Problem(value.place, cause))
-    return levels
+def _needs(verdict: _Verdict, call: Uses, shared: bool) -> Iterator[Need]:
+    clause, applies, aws = verdict
+    resolved = call.resolved(name for name in call.inputs if name in clause.words)
+    cause = f"{call.uses.partition('@')[0]}{resolved} {clause.why or 'needs it'}"
+    for scope, level in clause.permissions.items():
+        yield Need(
+            scope=scope,
+            level=level,
+            chain=(Hop(place=call.place, text=cause),),
+            necessity=Necessity.OPTIONAL
+            if clause.optional
+            else necessity_of(applies, shared=shared),
+            declared=clause.declared,
+            default_may_do=clause.default_may_do,
+            aws=aws if scope == ID_TOKEN else None,
+        )
 
 
-def _read_expression(node: Node | None, problems: list[Problem]) -> str:
-    if node is None:
-        return ""
-    for tree in (tree for part in parse_condition(text(node)) for tree in subtrees(part)):
-        if tree == UNREADABLE:
-            problems.append(Problem(node.place, "expected an expression, such as `inputs.role`."))
-        elif isinstance(tree, Lookup) and isinstance(tree.base, str) and tree.base not in _CONTEXTS:
-            hint = did_you_mean(tree.base, _CONTEXTS)
-            cause = f"`when` sees {', '.join(_CONTEXTS)}, not '{tree.base}'.{hint}"
-            problems.append(Problem(node.place, cause))
-    return text(node)
+def _as_the_table_sees(values: Value) -> Value:
+    """The values as text. One that is passed but not known counts as not empty."""
+
+    def filled(value: Value) -> Value:
+        if isinstance(value, WithheldSecret):
+            return Unknown(Uncertainty.HIDDEN, truth=True)
+        if isinstance(value, Unknown) and value.uncertainty is not Uncertainty.ANY:
+            return Unknown(value.uncertainty, value.name, value.prefix, truth=True)
+        return value
+
+    if uncertainty_of(values.rest if isinstance(values, Partial) else values) is Uncertainty.ANY:
+        return Unknown(Uncertainty.ANY)
+    known = values if isinstance(values, dict) else {}
+    return {name: for_each_option(filled, as_text(value)) for name, value in known.items()}

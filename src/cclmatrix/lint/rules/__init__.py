@@ -1,51 +1,35 @@
-"""One file per rule."""
+"""The rules, in one file for each topic."""
 
-from cclmatrix.lint.finding import Rule
-from cclmatrix.lint.rules import (
-    callee_exceeds_grant,
-    default_shared_memory,
-    fork_code_with_token,
-    invalid_level,
-    missing_gpu_devices,
-    missing_permission,
-    missing_read,
-    possible_need,
-    rocm_on_v3,
-    torch_index_mismatch,
-    unguarded_fork,
-    unknown_scope,
-    unused_id_token,
-    unused_matrix_key,
-    version_as_number,
-)
+from cclmatrix.lint.rule import LintRule
+from cclmatrix.lint.rules import blocks, containers, forks, grants, toolkits, values
 
 # The engine reports these two itself.
-UNREADABLE_FILE = Rule(
+UNREADABLE_FILE = LintRule(
     id="unreadable-file", severity="error", summary="A file cannot be read as a workflow"
 )
-UNKNOWN_RULE = Rule(
+UNKNOWN_RULE = LintRule(
     id="unknown-rule", severity="warning", summary="A comment silences a rule that does not exist"
 )
 
 RULES = {
     rule.id: rule
     for rule in (
-        missing_permission.RULE,
-        callee_exceeds_grant.RULE,
-        invalid_level.RULE,
-        fork_code_with_token.RULE,
+        grants.MISSING_PERMISSION,
+        grants.CALLEE_EXCEEDS_GRANT,
+        blocks.INVALID_LEVEL,
+        forks.FORK_CODE_WITH_TOKEN,
         UNREADABLE_FILE,
-        missing_read.RULE,
-        possible_need.RULE,
-        unguarded_fork.RULE,
-        unused_id_token.RULE,
-        unknown_scope.RULE,
-        missing_gpu_devices.RULE,
-        default_shared_memory.RULE,
-        torch_index_mismatch.RULE,
-        rocm_on_v3.RULE,
-        unused_matrix_key.RULE,
-        version_as_number.RULE,
+        grants.MISSING_READ,
+        grants.POSSIBLE_NEED,
+        forks.UNGUARDED_FORK,
+        blocks.UNUSED_ID_TOKEN,
+        blocks.UNKNOWN_SCOPE,
+        containers.MISSING_GPU_DEVICES,
+        containers.DEFAULT_SHARED_MEMORY,
+        toolkits.TORCH_INDEX_MISMATCH,
+        toolkits.ROCM_ON_V3,
+        values.UNUSED_MATRIX_KEY,
+        values.VERSION_AS_NUMBER,
         UNKNOWN_RULE,
     )
 }

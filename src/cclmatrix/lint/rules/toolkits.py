@@ -1,4 +1,4 @@
-"""A job for one CUDA or ROCm version installs the torch of another."""
+"""Rules about which CUDA or ROCm a job really gets."""
 
 from __future__ import annotations
 
@@ -10,10 +10,8 @@ from cclmatrix.backends import AMD, NVIDIA, Vendor
 from cclmatrix.errors import Place
 from cclmatrix.expressions.evaluate import Context, holds
 from cclmatrix.expressions.values import as_text
-from cclmatrix.gha.model import Job, child, entries, image_of, scalars, text
-from cclmatrix.lint.finding import Finding, Rule
-from cclmatrix.lint.hardware import spelled
-from cclmatrix.lint.subject import Subject
+from cclmatrix.gha.model import GitHubJob, child, entries, image_of, scalars, text
+from cclmatrix.lint.rule import LintedWorkflow, LintFinding, LintRule, evaluated_text
 from cclmatrix.yamlfile import Node, Scalar
 
 _HOST = "download.pytorch.org"
@@ -36,10 +34,11 @@ class _Toolkit:
         return tag == wanted or tag.startswith(f"{wanted}.")
 
 
-def _check(subject: Subject) -> Iterator[Finding]:
-    shared = "\n".join(scalar.text for scalar in scalars(child(subject.workflow.node, "env")))
-    for job, words in subject.words.items():
-        for context in subject.rows(job) if _HOST in words or _HOST in shared else ():
+def _torch_index_mismatch(linted: LintedWorkflow) -> Iterator[LintFinding]:
+    """A job for one CUDA or ROCm version installs the torch of another."""
+    shared = "\n".join(scalar.text for scalar in scalars(child(linted.workflow.node, "env")))
+    for job, words in linted.words.items():
+        for context in linted.rows(job) if _HOST in words or _HOST in shared else ():
             toolkit = _toolkit(job, context)
             tags = dict(_index_tags(job, context)) if toolkit else {}
             # A script may choose among several indexes, or compute one.
@@ -47,7 +46,7 @@ def _check(subject: Subject) -> Iterator[Finding]:
                 continue
             if tags and not any(map(toolkit.has_tag, tags)):
                 tag = min(tags, key=lambda tag: not tag.startswith(toolkit.vendor.wheel_prefix))
-                yield RULE.finding(
+                yield TORCH_INDEX_MISMATCH.finding(
                     tags[tag],
                     f"job '{job.name}' is for {toolkit.vendor.toolkit_title} {toolkit.version}, "
                     f"but takes torch from the index '{tag}', "
@@ -56,12 +55,12 @@ def _check(subject: Subject) -> Iterator[Finding]:
                 )
 
 
-def _index_tags(job: Job, context: Context) -> Iterator[tuple[str, Place]]:
+def _index_tags(job: GitHubJob, context: Context) -> Iterator[tuple[str, Place]]:
     parts: list[Node | None] = [child(job.node, "with"), child(job.node, "env")]
     parts += (s.node for s in job.steps if holds(text(s.node, "if"), context) is not False)
     for scalar in (scalar for part in parts for scalar in scalars(part)):
         if _HOST in scalar.text or "${{" in scalar.text:
-            script = spelled(scalar, context)
+            script = evaluated_text(scalar, context)
             for tag in filter(None, _INDEX.findall(script)):  # a comment gives an empty one
                 yield tag, _line_of(f"/{tag}", scalar)
 
@@ -73,16 +72,18 @@ def _line_of(word: str, scalar: Scalar) -> Place:
     return Place(scalar.place.path, scalar.place.line + below)
 
 
-def _toolkit(job: Job, context: Context) -> _Toolkit | None:
+def _toolkit(job: GitHubJob, context: Context) -> _Toolkit | None:
     """From the callee's inputs, the matrix, a toolkit action or the image, in that order."""
-    given = {name: spelled(node, context) for name, node in entries(job.node, "with").items()}
+    given = {
+        name: evaluated_text(node, context) for name, node in entries(job.node, "with").items()
+    }
     row = context["matrix"] if isinstance(context["matrix"], dict) else {}
     values = {re.sub(r"[-_]", "", name): as_text(value) for name, value in row.items()}
     container = child(job.node, "container")
-    image = given.get("docker-image") or spelled(image_of(container), context)
+    image = given.get("docker-image") or evaluated_text(image_of(container), context)
     for step in job.steps:
         if "cuda-toolkit" in step.uses.lower():
-            values.setdefault("cuda", spelled(child(step.node, "with", "cuda"), context))
+            values.setdefault("cuda", evaluated_text(child(step.node, "with", "cuda"), context))
     arch = given.get("gpu-arch-type") or values.get("gpuarchtype")
     stated = [(v, given.get("gpu-arch-version")) for v in _IMAGE_VERSIONS if arch == v.toolkit]
     candidates = [
@@ -98,9 +99,33 @@ def _toolkit(job: Job, context: Context) -> _Toolkit | None:
     return None
 
 
-RULE = Rule(
+TORCH_INDEX_MISMATCH = LintRule(
     id="torch-index-mismatch",
     severity="warning",
     summary="A torch index disagrees with the job's CUDA or ROCm version",
-    check=_check,
+    check=_torch_index_mismatch,
+)
+
+
+def _rocm_on_v3(linted: LintedWorkflow) -> Iterator[LintFinding]:
+    """test-infra's linux_job_v3 hands its container NVIDIA GPUs only."""
+    for job in linted.workflow.jobs.values():
+        arch = child(job.node, "with", "gpu-arch-type")
+        if not arch or "/linux_job_v3.yml" not in job.uses:
+            continue
+        if any(evaluated_text(arch, context).lower() == "rocm" for context in linted.rows(job)):
+            yield ROCM_ON_V3.finding(
+                arch.place,
+                f"job '{job.name}' asks linux_job_v3 for ROCm, but that passes no AMD device to "
+                "its container. Call linux_job_v2 for ROCm.",
+                job=job.name,
+                fix=f"uses: {job.uses.replace('linux_job_v3', 'linux_job_v2')}",
+            )
+
+
+ROCM_ON_V3 = LintRule(
+    id="rocm-on-v3",
+    severity="warning",
+    summary="A ROCm job calls linux_job_v3",
+    check=_rocm_on_v3,
 )
