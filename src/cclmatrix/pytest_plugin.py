@@ -26,6 +26,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--ranks-device", metavar="TYPE", help="cpu, cuda or xpu. Default: the backend's own."
     )
+    group.addoption(
+        "--ranks-share-gpus",
+        action="store_true",
+        help="Allow more ranks than GPUs, placed round robin. Needs NCCL or RCCL 2.30.",
+    )
     parser.addini("ranks_timeout", "Seconds that a rank may wait inside one operation.")
     parser.addini("ranks_deadline", "Seconds that one test on ranks may take in all.")
     parser.addini("ranks_import", "Modules that register backends.", type="args")

@@ -65,6 +65,39 @@ def test_a_backend_never_falls_back(machine, asked, error, cause):
         choose(asked, machine)
 
 
+@pytest.mark.parametrize(
+    ("machine", "ranks", "chosen"),
+    [
+        (replace(NVIDIA, library="NCCL 2.30.7"), 5, (5, 2)),
+        (replace(AMD, library="RCCL 2.30.4"), None, (4, 2)),
+        (replace(NVIDIA, library="NCCL 2.27.5"), 2, (2, 0)),
+        (CPU, None, (4, 0)),
+    ],
+)
+def test_gpus_are_shared_only_when_there_are_too_few(machine, ranks, chosen):
+    setup = choose(Request(ranks=ranks, share_gpus=True), machine)
+    assert (setup.ranks, setup.shared_gpus) == chosen
+
+
+@pytest.mark.parametrize(
+    ("machine", "cause"),
+    [
+        (replace(NVIDIA, library="NCCL 2.29.7"), "from NCCL 2.30 on, and this torch has 2.29.7"),
+        (replace(AMD, library="RCCL 2.27.7"), "from RCCL 2.30 on"),
+        (NVIDIA, "an unknown version"),
+        (INTEL, "cannot share a GPU with XCCL"),
+    ],
+)
+def test_a_library_that_cannot_share_gpus_is_refused(machine, cause):
+    with pytest.raises(CannotRunHere, match=cause):
+        choose(Request(ranks=4, share_gpus=True), machine)
+
+
+def test_the_refusal_for_too_few_gpus_names_the_flag():
+    with pytest.raises(TooFewDevices, match=r"only 2 are visible\. --share-gpus lets"):
+        choose(Request(ranks=4, share_flag="--share-gpus"), NVIDIA)
+
+
 def test_a_backend_of_the_users_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "registers_mine.py").write_text(

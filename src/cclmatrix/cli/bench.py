@@ -118,10 +118,12 @@ def command(
     )
     if math.isnan(threshold):
         raise BadInput("--threshold must be a number.")
+    if options.share_gpus:
+        raise BadInput("bench refuses --share-gpus: ranks that share a GPU give meaningless times.")
     if plot:
         _check_plot(plot)
 
-    with options.session(preload=(_RANK_MODULE,)) as session:
+    with options.session(preload=(_RANK_MODULE,), may_share_gpus=False) as session:
         ranks = session.setup.ranks
         points = _points(sweep, session.setup)
         baseline = None

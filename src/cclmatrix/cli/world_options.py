@@ -35,14 +35,15 @@ class WorldOptions:
     python: str | None
     json_path: Path | None
     logs: Path | None
+    share_gpus: bool
 
     def session(
-        self, preload: Iterable[str] = (), *, for_script: bool = False
+        self, preload: Iterable[str] = (), *, for_script: bool = False, may_share_gpus: bool = True
     ) -> AbstractContextManager[Session]:
         """Start the fork server, choose the backend, and join torchrun's or srun's world."""
         from cclmatrix.cli.world_session import open_session
 
-        return open_session(self, preload, for_script=for_script)
+        return open_session(self, preload, for_script=for_script, may_share_gpus=may_share_gpus)
 
     def write_json(self, report: Mapping[str, object]) -> None:
         if self.json_path is None:
@@ -105,6 +106,12 @@ _OPTIONS = (
         type=click.IntRange(1, _MOST_RANKS),
         metavar="N",
         help="The size of the whole world. The default is the job's, one for each GPU, or 4.",
+    ),
+    click.option(
+        "--share-gpus",
+        is_flag=True,
+        help="Allow more ranks than GPUs, placed round robin. Needs NCCL or RCCL 2.30. "
+        "`bench` refuses it.",
     ),
     click.option(
         "--timeout",

@@ -20,6 +20,7 @@ from cclmatrix.backends import BACKENDS
 from cclmatrix.errors import BadInput
 from cclmatrix.payload import with_payload
 from cclmatrix.ranks import placement as placements
+from cclmatrix.ranks.job import blind_spot_failure, job_shares_gpus, ranks_of_job
 from cclmatrix.ranks.launcher import Launcher
 from cclmatrix.ranks.membership import Membership, establish
 from cclmatrix.ranks.outcome import Diagnosis, Outcome
@@ -71,12 +72,16 @@ class Session:
             cluster=self._cluster,
             signals=self._signals,
         )
+        if not outcome.diagnosis:
+            outcome = replace(outcome, diagnosis=blind_spot_failure(outcome.blind_spots))
         if outcome.diagnosis:
             self._temporary_logs = None
         return replace(outcome, keeps_logs=self._temporary_logs is None)
 
     def conclude(self, outcome: Outcome, *, passed: bool = True) -> None:
         """Print the diagnosis, and exit with the same status on every node."""
+        for warning in (*outcome.blind_spots, *outcome.warnings) if outcome.reports_here else ():
+            console.warn(warning)
         if outcome.diagnosis and outcome.reports_here:
             _print_diagnosis(outcome.diagnosis)
             if outcome.keeps_logs:
@@ -120,16 +125,18 @@ class Session:
 
 @contextmanager
 def open_session(
-    options: WorldOptions, preload: Iterable[str], *, for_script: bool
+    options: WorldOptions, preload: Iterable[str], *, for_script: bool, may_share_gpus: bool
 ) -> Iterator[Session]:
     limits = Limits(timeout=options.timeout, deadline=options.deadline)
     placement = None if for_script else placements.detect(os.environ)
     request = Request(
         backend=options.backend.lower(),
         device=options.device,
-        ranks=options.ranks or (None if placement else _ranks_of_job()),
+        ranks=options.ranks or (None if placement else ranks_of_job()),
         imports=options.imports,
         is_binding=not for_script or options.backend != AUTO,
+        share_gpus=options.share_gpus or (may_share_gpus and job_shares_gpus()),
+        share_flag="--share-gpus" if may_share_gpus else None,
     )
     with ExitStack() as stack:
         env = {}
@@ -156,6 +163,8 @@ def _choice(setup: Setup, request: Request) -> str:
     environment = setup.environment
     title = BACKENDS[setup.backend].title if setup.backend in BACKENDS else setup.backend
     ranks = f"{setup.ranks} rank{'s' * (setup.ranks > 1)}"
+    if setup.shared_gpus:
+        ranks += f" sharing {setup.shared_gpus} GPU{'s' * (setup.shared_gpus > 1)}"
     if not request.is_binding:
         return f"{ranks}; this machine's backend is {title} ({setup.reason})"
     versions = filter(
@@ -169,13 +178,6 @@ def _python(given: str | None) -> str:
     if not found:
         raise BadInput(f"--python {given}: no such program")
     return found
-
-
-def _ranks_of_job() -> int | None:
-    text = os.environ.get("CCL_RANKS")
-    if text and not (text.isdecimal() and int(text) > 0):
-        raise BadInput(f"CCL_RANKS is {text!r} in the environment, not a number of ranks")
-    return int(text) if text else None
 
 
 def _print_diagnosis(diagnosis: Diagnosis) -> None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from cclmatrix.backends import BACKENDS, GLOO, VENDORS, Backend
 from cclmatrix.errors import BadInput, CannotRunHere, did_you_mean
-from cclmatrix.ranks.spec import AUTO, Environment, Request, Setup, TooFewDevices
+from cclmatrix.ranks.sharing import check_can_share
+from cclmatrix.ranks.spec import AUTO, DEFAULT_RANKS, Environment, Request, Setup, TooFewDevices
 
-CPU_RANKS = 4
 _MIB = 1024 * 1024
 
 
@@ -66,9 +66,12 @@ def choose(request: Request, machine: Machine) -> Setup:
             f"{title} on {device} needs a GPU, and none is visible: "
             f"{machine.build}{_hidden_by(machine)}"
         )
-    ranks = request.ranks or len(devices) or CPU_RANKS
+    ranks = request.ranks or max(len(devices), request.share_gpus * DEFAULT_RANKS) or DEFAULT_RANKS
+    shares_gpus = request.share_gpus and 0 < len(devices) < ranks
+    if known and shares_gpus:
+        check_can_share(known, machine.library)
     if known and known.vendor and request.is_binding:
-        _check_room(known, ranks, machine)
+        _check_room(known, ranks, machine, request)
     return Setup(
         backend=name,
         torch_backend=known.torch_name if known else name,
@@ -76,6 +79,7 @@ def choose(request: Request, machine: Machine) -> Setup:
         ranks=ranks,
         reason=reason,
         imports=request.imports,
+        shared_gpus=len(devices) if shares_gpus else 0,
         environment=Environment(
             host=machine.host,
             python=machine.python,
@@ -116,12 +120,14 @@ def _check_build(backend: Backend, machine: Machine) -> None:
         raise CannotRunHere(f"torch {machine.torch} was built without {backend.title}")
 
 
-def _check_room(backend: Backend, ranks: int, machine: Machine) -> None:
+def _check_room(backend: Backend, ranks: int, machine: Machine, request: Request) -> None:
     visible = len(machine.devices[backend.device])
-    if visible < ranks:
+    if visible < ranks and not request.share_gpus:
+        can_share = request.share_flag and backend.torch_name == "nccl"
+        hint = f". {request.share_flag} lets ranks share a GPU." if can_share else ""
         raise TooFewDevices(
             f"{backend.title} needs a GPU for each of {ranks} ranks, and only {visible} "
-            f"{'is' if visible == 1 else 'are'} visible{_hidden_by(machine)}"
+            f"{'is' if visible == 1 else 'are'} visible{_hidden_by(machine)}{hint}"
         )
     needed, free = shared_memory_needed(ranks), machine.shared_memory_bytes
     if backend.torch_name == "nccl" and free is not None and free < needed:

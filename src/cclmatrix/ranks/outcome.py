@@ -23,6 +23,7 @@ Kind = Literal[
     "wrong-backend",
     "deadline",
     "interrupted",
+    "blind",
 ]
 
 
@@ -95,8 +96,11 @@ class Outcome:
             "backend": self.setup.backend,
             "device": self.setup.device,
             "ranks": self.setup.ranks,
+            "shared_gpus": self.setup.shared_gpus,
             "seconds": round(self.seconds, 3),
             "diagnosis": asdict(self.diagnosis) if self.diagnosis else None,
+            "blind_spots": list(self.blind_spots),
+            "warnings": list(self.warnings),
             "environment": asdict(self.setup.environment),
             "nodes": [
                 {"ranks": list(node.ranks), **asdict(node.environment)} for node in self.nodes

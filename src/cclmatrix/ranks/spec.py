@@ -11,6 +11,7 @@ from cclmatrix.errors import CannotRunHere
 
 AUTO = "auto"
 DEFAULT_TIMEOUT = 60.0
+DEFAULT_RANKS = 4  # where the number of GPUs does not decide
 
 
 class TooFewDevices(CannotRunHere):
@@ -48,9 +49,11 @@ class Request:
 
     backend: str = AUTO
     device: str | None = None  # torch's device type; None is the backend's own
-    ranks: int | None = None  # on this machine; None is one for each GPU, or four without any
+    ranks: int | None = None  # on this machine; None is one for each GPU, or DEFAULT_RANKS
     imports: tuple[str, ...] = ()  # modules that register backends
     is_binding: bool = True  # False for a script, which may start another backend than this one
+    share_gpus: bool = False  # allow more ranks than GPUs
+    share_flag: str | None = None  # the flag that sets `share_gpus`, for a refusal to mention
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +89,7 @@ class Setup:
     reason: str  # why this backend
     environment: Environment
     imports: tuple[str, ...] = ()
+    shared_gpus: int = 0  # how many GPUs the ranks of a machine share; 0 if each has its own
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Setup:
@@ -101,6 +105,7 @@ class Node:
     rank_count: int
     backend: str
     environment: Environment
+    shared_gpus: int = 0
 
     @classmethod
     def of(cls, setup: Setup, *, first_rank: int) -> Node:
@@ -109,6 +114,7 @@ class Node:
             rank_count=setup.ranks,
             backend=setup.backend,
             environment=setup.environment,
+            shared_gpus=setup.shared_gpus,
         )
 
     @property

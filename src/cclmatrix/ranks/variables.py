@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from cclmatrix.ranks import processes
 from cclmatrix.ranks.cluster import Cluster
+from cclmatrix.ranks.sharing import with_shared_gpus
 from cclmatrix.ranks.spec import Entry, Script
 from cclmatrix.ranks.watch import flight
 
@@ -15,6 +16,8 @@ def for_each_rank(
     inherited: Mapping[str, str], program: Entry | Script, cluster: Cluster, store_port: int
 ) -> Iterator[dict[str, str]]:
     own = cluster.own
+    if own.shared_gpus:
+        inherited = with_shared_gpus(inherited, own.shared_gpus)
     hosts = list(dict.fromkeys(node.host for node in cluster.nodes))
     neighbours = [rank for node in cluster.nodes if node.host == own.host for rank in node.ranks]
     shared = {
@@ -35,7 +38,8 @@ def for_each_rank(
         "TORCHELASTIC_USE_AGENT_STORE": True,
     }
     for local_rank, rank in enumerate(own.ranks, cluster.local_task * own.rank_count):
-        variables = {**shared, "RANK": rank, "ROLE_RANK": rank, "LOCAL_RANK": local_rank}
+        gpu = local_rank % own.shared_gpus if own.shared_gpus else local_rank
+        variables = {**shared, "RANK": rank, "ROLE_RANK": rank, "LOCAL_RANK": gpu}
         yield {name: str(value) for name, value in variables.items()}
 
 

@@ -185,6 +185,7 @@ class SuiteReport:
             words += ["--import", module]
         words += ["--backend", setup.backend, "--device", setup.device]
         words += ["--ranks", str(setup.ranks), "--level", self.level, "--seed", str(self.seed)]
+        words += ["--share-gpus"] if setup.shared_gpus else []
         return shlex.join([*words, "--case", result.case.id])
 
 

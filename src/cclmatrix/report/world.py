@@ -21,6 +21,7 @@ def software_of(outcome: Outcome) -> dict[str, object]:
         "backend": setup.backend,
         "device": setup.device,
         "ranks": setup.ranks,
+        "shared_gpus": setup.shared_gpus,
         "torch": environment.torch,
         "toolkit": environment.toolkit,
         "library": environment.library,
@@ -36,6 +37,7 @@ def summary_markdown(
     software = ", ".join(f"{name}: {value}" for name, value in software_of(outcome).items())
     verdict = "passed" if passed else "failed"
     parts = [f"### {markdown_text(title_of(command))}: {verdict}", markdown_text(software)]
+    parts += [f"Warning: {markdown_text(w)}" for w in (*outcome.blind_spots, *outcome.warnings)]
     if outcome.diagnosis:
         parts.append(markdown_code_block(outcome.diagnosis.text))
     return "\n\n".join([*parts, *sections])

@@ -22,6 +22,7 @@ import pytest
 
 from cclmatrix.backends import BACKENDS
 from cclmatrix.errors import BadInput, CannotRunHere, did_you_mean
+from cclmatrix.ranks.job import blind_spot_failure, job_shares_gpus, ranks_of_job
 from cclmatrix.ranks.launcher import Launcher
 from cclmatrix.ranks.outcome import Outcome
 from cclmatrix.ranks.spec import AUTO, DEFAULT_TIMEOUT, Entry, Limits, Request, Setup
@@ -92,7 +93,14 @@ class Runner:
         option = self._config.option
         imports = tuple(self._config.getini("ranks_import"))
         backend = (option.ranks_backend or os.environ.get("CCL_BACKEND") or AUTO).lower()
-        request = partial(Request, backend=backend, device=option.ranks_device, imports=imports)
+        request = partial(
+            Request,
+            backend=backend,
+            device=option.ranks_device,
+            imports=imports,
+            share_gpus=option.ranks_share_gpus or job_shares_gpus(),
+            share_flag="--ranks-share-gpus",
+        )
         if wish.backends:
             chosen = self.warm_up().probe(request(ranks=1)).backend if backend == AUTO else backend
             if chosen not in wish.backends:
@@ -102,7 +110,7 @@ class Runner:
                 raise pytest.skip.Exception(reason, _use_item_location=True)
         self.warm_up().machine(request())  # a Python that cannot even look is no reason to skip
         try:
-            return self.warm_up().probe(request(ranks=wish.size or _ranks_of_job()))
+            return self.warm_up().probe(request(ranks=wish.size or ranks_of_job()))
         except CannotRunHere as error:
             if job := os.environ.get("CCL_JOB"):
                 raise CannotRunHere(f"{error}\nIn the job {job}, that is a failure.") from None
@@ -142,7 +150,8 @@ class Runner:
         )
         if outcome.diagnosis and outcome.diagnosis.kind == "interrupted":
             raise KeyboardInterrupt
-        verdict.conclude(outcome.diagnosis)
+        self._report_notes(item, outcome)
+        verdict.conclude(outcome.diagnosis or blind_spot_failure(outcome.blind_spots))
         item.stash[_VERDICT] = verdict
         if verdict.ends_in_setup:
             _replay_output(outcome)
@@ -155,17 +164,27 @@ class Runner:
         return call
 
     def _hear(self, item: pytest.Item, verdict: Verdict, rank: int, event: dict[str, Any]) -> None:
-        hooks = self._config.hook
         if "report" in event:
-            report = hooks.pytest_report_from_serializable(
+            report = self._config.hook.pytest_report_from_serializable(
                 config=self._config, data=event["report"]
             )
             verdict.add(RankReport(rank=rank, report=report, raised=event["raised"]))
             return
         text, category_name, file, line = event["warning"]
-        category = getattr(builtins, category_name)
-        warning = warnings.WarningMessage(category(text), category, file, line)
-        hooks.pytest_warning_recorded.call_historic(
+        self._warn(item, getattr(builtins, category_name)(text), file, line)
+
+    def _report_notes(self, item: pytest.Item, outcome: Outcome) -> None:
+        """As warnings, and as properties, which JUnit XML and JSON reports carry."""
+        if outcome.setup.shared_gpus:
+            item.user_properties.append(("shared_gpus", outcome.setup.shared_gpus))
+        for name, texts in (("blind_spots", outcome.blind_spots), ("warnings", outcome.warnings)):
+            for text in texts:
+                item.user_properties.append((name, text))
+                self._warn(item, RuntimeWarning(text), str(item.path), (item.location[1] or 0) + 1)
+
+    def _warn(self, item: pytest.Item, message: Warning, file: str, line: int) -> None:
+        warning = warnings.WarningMessage(message, type(message), file, line)
+        self._config.hook.pytest_warning_recorded.call_historic(
             kwargs={
                 "warning_message": warning,
                 "when": "runtest",
@@ -184,11 +203,6 @@ def _refuse_misspelt(backends: tuple[str, ...]) -> None:
     for name in backends:
         if name not in BACKENDS and (guess := did_you_mean(name, BACKENDS)):
             raise BadInput(f"mark.{MARKER} names an unknown backend '{name}'.{guess}")
-
-
-def _ranks_of_job() -> int | None:
-    ranks = os.environ.get("CCL_RANKS", "")
-    return int(ranks) if ranks.isdecimal() else None
 
 
 def _replay_output(outcome: Outcome) -> None:

@@ -1,0 +1,37 @@
+"""What changes inside a matrix job, which describes itself in environment variables."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from cclmatrix.errors import BadInput
+from cclmatrix.ranks.outcome import Diagnosis
+from cclmatrix.startup import SHARED_GPUS_VARIABLE
+
+ALLOW_BLIND_VARIABLE = "CCL_ALLOW_BLIND"  # the reason that the matrix gives
+
+
+def ranks_of_job() -> int | None:
+    text = os.environ.get("CCL_RANKS")
+    if text and not (text.isdecimal() and int(text) > 0):
+        raise BadInput(f"CCL_RANKS is {text!r} in the environment, not a number of ranks")
+    return int(text) if text else None
+
+
+def job_shares_gpus() -> bool:
+    return bool(os.environ.get(SHARED_GPUS_VARIABLE))
+
+
+def blind_spot_failure(blind_spots: Sequence[str]) -> Diagnosis | None:
+    """Nobody reads the warnings of a green job, so there a watch that could not see fails."""
+    job = os.environ.get("CCL_JOB")
+    if not blind_spots or not job or os.environ.get(ALLOW_BLIND_VARIABLE):
+        return None
+    summary = f"the watch could not see everything: {blind_spots[0]}"
+    advice = (
+        f"In the job {job}, that is a failure. To accept it, add `allow-blind: REASON` "
+        "to the job's stage or target in the matrix."
+    )
+    text = "\n  ".join([summary, *blind_spots[1:], advice])
+    return Diagnosis(kind="blind", culprits=(), summary=summary, text=text)

@@ -1,0 +1,20 @@
+"""The hook that runs when a Python starts below one of our commands.
+
+`sitecustomize.py` is the hook. Python finds it because this folder is put on PYTHONPATH, so the
+folder must hold no other module.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+SHARED_GPUS_VARIABLE = "CCL_SHARED_GPUS"  # how many GPUs the ranks share; unset if they do not
+
+
+def search_path_with_hook(env: Mapping[str, str]) -> str:
+    """A value for PYTHONPATH: this folder, and then what `env` has."""
+    folder = str(Path(__file__).resolve().parent)
+    others = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if path != folder]
+    return os.pathsep.join([folder, *others] if env.get("PYTHONPATH") else [folder])
