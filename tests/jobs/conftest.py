@@ -6,7 +6,7 @@ import pytest
 from support.job_project import JobProject
 from support.wheel_index import WheelIndex
 
-from cclmatrix.jobs.install.environment import Environment
+from cclmatrix.jobs.install.environment import JobEnvironment
 from cclmatrix.jobs.install.interpreter import describe
 from cclmatrix.jobs.install.pip import Pip
 from cclmatrix.jobs.process.shell import Shell
@@ -60,7 +60,7 @@ def shell(tmp_path):
 @pytest.fixture
 def pip(shell, tmp_path, pypi, quick_pip):
     shell.env |= pypi.pip_env | quick_pip
-    environment = Environment(tmp_path / "an environment", shell)
+    environment = JobEnvironment(tmp_path / "an environment", shell)
     python = environment.create(describe(sys.executable, shell.env), overlay=False)
     environment.enter()
     return Pip(python, shell, RetryPolicy(attempts=5, delay=0.01))

@@ -2,7 +2,7 @@ import pytest
 
 from cclmatrix.errors import BadInput
 from cclmatrix.remote.hosts import Host
-from cclmatrix.remote.links import Link, parse_link
+from cclmatrix.remote.links import GitHubLink, parse_link
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ from cclmatrix.remote.links import Link, parse_link
     ],
 )
 def test_reads_what_people_copy(tail, numbers):
-    expected = Link(host=Host("https://git.example"), repository="acme/ccl.js", **numbers)
+    expected = GitHubLink(host=Host("https://git.example"), repository="acme/ccl.js", **numbers)
     assert parse_link(f"https://git.example/acme/ccl.js/{tail}") == expected
 
 

@@ -30,7 +30,7 @@ def command(as_json: bool, oidc: bool, audience: str) -> None:
         show_oidc_claims(audience, as_json=as_json)
         return
 
-    from cclmatrix.jobs.doctor import Checkup
+    from cclmatrix.jobs.host.doctor import DoctorReport
     from cclmatrix.matrix.load import load_plan
     from cclmatrix.matrix.root import find_root
 
@@ -39,11 +39,11 @@ def command(as_json: bool, oidc: bool, audience: str) -> None:
         plan = load_plan() if find_root() else None
     except BadInput as error:
         broken_matrix = error  # the machine is worth a look all the same
-    checkup = Checkup(plan)
+    report = DoctorReport(plan)
     if as_json:
-        console.say(console.json_text(checkup.as_json()))
+        console.say(console.json_text(report.as_json()))
     else:
-        checkup.show()
+        report.show()
     if broken_matrix:
         raise broken_matrix
     if plan is None and not as_json:

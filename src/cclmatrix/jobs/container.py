@@ -2,40 +2,45 @@
 
 from __future__ import annotations
 
+import hashlib
+import importlib.metadata
 import json
 import os
 import sys
 import time
 import uuid
+import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import cclmatrix
 from cclmatrix import git
 from cclmatrix.errors import CheckFailed
 from cclmatrix.generated import BUILTIN_TEMPLATES
-from cclmatrix.jobs.host.machine import Machine
-from cclmatrix.jobs.inside import Order
+from cclmatrix.jobs.host.machine import LocalMachine
+from cclmatrix.jobs.inside import ContainerRequest
 from cclmatrix.jobs.install.downloads import download
 from cclmatrix.jobs.lock_writer import LockWriter
-from cclmatrix.jobs.own_wheel import write_own_wheel
 from cclmatrix.jobs.process.shell import Shell
 from cclmatrix.jobs.process.supervisor import JobSupervisor, uninterrupted
 from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import Image, read_lock
+from cclmatrix.jobs.state.paths import remove_folder
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.jobs.state.variables import library_settings
 from cclmatrix.matrix.plan import Container, GitHubValue, Job
 from cclmatrix.process import capture
+from cclmatrix.remote.settings import CA_VARIABLES, proxy_variables
 from cclmatrix.report import console
 
-_WIND_UP_SECONDS = 30  # the job inside keeps its own deadline, and then writes its lock
-_CA_VARIABLES = ("PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE")
-# The stamp is the user's, so its owner as seen from inside is right with any mapping of ids.
-_GIVE_BACK = """
-stamp=$1; shift; owner=$(stat -c %u:%g "$stamp")
+_GRACE_SECONDS = 30  # the job inside keeps its own deadline, and then writes its lock
+# Gives the user the files that are newer than a file of theirs. That file's owner, as the
+# container sees it, is the right one under any mapping of user ids.
+_RESTORE_OWNER = """
+reference=$1; shift; owner=$(stat -c %u:%g "$reference")
 command -v find || exec chown -hR --from=0 "$owner" "$@"
-find "$@" -xdev ! -user "${owner%:*}" -cnewer "$stamp" -exec chown -h "$owner" {} +
+find "$@" -xdev ! -user "${owner%:*}" -cnewer "$reference" -exec chown -h "$owner" {} +
 """
 
 
@@ -44,8 +49,8 @@ def image_name(container: Container, root: Path) -> str:
     return container.image_with(hashes)
 
 
-def container_flags(job: Job, machine: Machine) -> list[str]:
-    """CI's, less the GPUs that its runner has, the job can do without, and this machine lacks."""
+def container_flags(job: Job, machine: LocalMachine) -> list[str]:
+    """The flags that CI uses, without the GPU flags if the job needs no GPU and there is none."""
     assert job.container
     if job.gpus or job.vendor is None or machine.gpus[job.vendor].usable:
         return list(job.container.flags)
@@ -53,7 +58,7 @@ def container_flags(job: Job, machine: Machine) -> list[str]:
 
 
 def execute_in_container(
-    context: RunContext, lock_writer: LockWriter, machine: Machine, secrets: Secrets
+    context: RunContext, lock_writer: LockWriter, machine: LocalMachine, secrets: Secrets
 ) -> None:
     engine = machine.engine.program
     assert engine
@@ -95,15 +100,15 @@ def _provide_image(context: RunContext, engine: str, shell: Shell) -> Image:
 def _run(context: RunContext, engine: str, flags: list[str], shell: Shell) -> None:
     job, paths, supervisor = context.job, context.paths, shell.supervisor
     assert context.image
-    order = paths.scratch / "order.json"
-    Order(
+    request = paths.scratch / "request.json"
+    ContainerRequest(
         root=context.root,
         job=job.id,
         options=replace(context.options, seed=context.seed, state=paths.state),
         source=context.source,
         image=context.image,
         deadline=time.time() + supervisor.seconds_left,
-    ).write(order)
+    ).write(request)
     bootstrap = paths.scratch / "bootstrap.sh"
     bootstrap.write_bytes((BUILTIN_TEMPLATES / bootstrap.name).read_bytes())
 
@@ -113,7 +118,16 @@ def _run(context: RunContext, engine: str, flags: list[str], shell: Shell) -> No
     start.append("--security-opt=label=disable")  # or SELinux hides the mounts
     supervisor.at_end([engine, "rm", "--force", name])
     supervisor.at_end(
-        [*start, "--entrypoint=sh", context.image.name, "-c", _GIVE_BACK, "sh", order, *written]
+        [
+            *start,
+            "--entrypoint=sh",
+            context.image.name,
+            "-c",
+            _RESTORE_OWNER,
+            "sh",
+            request,
+            *written,
+        ]
     )
 
     env = _env_inside(context)
@@ -124,8 +138,8 @@ def _run(context: RunContext, engine: str, flags: list[str], shell: Shell) -> No
     if context.options.shell:
         command += ["--interactive", *(["--tty"] if sys.stdin.isatty() else [])]
     command += ["--entrypoint=bash", context.image.name, bootstrap]
-    command += ["python", "-I", "-m", "cclmatrix.jobs.inside", order]
-    supervisor.extend(_WIND_UP_SECONDS)
+    command += ["python", "-I", "-m", "cclmatrix.jobs.inside", request]
+    supervisor.extend(_GRACE_SECONDS)
     if context.options.shell:
         supervisor.interact(command, cwd=context.root, env=shell.env | env)
     elif (finished := shell.run(command, env)).status:
@@ -133,16 +147,16 @@ def _run(context: RunContext, engine: str, flags: list[str], shell: Shell) -> No
 
 
 def _env_inside(context: RunContext) -> dict[str, str]:
-    """The way to the network and the libraries' settings, but nothing else of the user's."""
+    """The user's network and collective-library settings, and none of their other variables."""
     paths, retry, variables = context.paths, context.retry, context.variables
-    env = library_settings(os.environ)
+    env = library_settings(os.environ) | proxy_variables(os.environ)
     env |= {
         name: value
         for name, value in os.environ.items()
-        if name.lower().endswith("_proxy") or (name.startswith("PIP_") and "/" not in value[:1])
+        if name.startswith("PIP_") and not value.startswith("/")
     }
     env |= {name: os.environ[name] for name in ("PIP_FIND_LINKS", "TERM") if name in os.environ}
-    for name in _CA_VARIABLES:
+    for name in CA_VARIABLES:
         if os.access(os.environ.get(name, ""), os.R_OK):
             copy = paths.scratch / f"{name}.pem"
             copy.write_bytes(Path(os.environ[name]).read_bytes())
@@ -151,10 +165,10 @@ def _env_inside(context: RunContext) -> dict[str, str]:
     env |= {k: values[k] for k, v in context.job.env.items() if isinstance(v, GitHubValue)}
     assert context.image
     identity = f"{context.image.exact_name} {paths.private}"
-    toolkit = paths.private / "toolkit"
+    tool_folder = paths.private / "toolkit"
     return env | {
-        "CCLMATRIX_STATE": str(toolkit),
-        "CCLMATRIX_TOOL": str(write_own_wheel(toolkit / "wheels", identity)),
+        "CCLMATRIX_STATE": str(tool_folder),
+        "CCLMATRIX_TOOL": str(_write_own_wheel(tool_folder / "wheels", identity)),
         **{f"CCLMATRIX_{key.upper()}": str(value) for key, value in vars(retry).items()},
     }
 
@@ -178,3 +192,35 @@ def _mount(path: Path, *, readonly: bool = False) -> str:
     if "," in str(path):  # --mount splits at commas, and --volume at colons
         return f"--volume={path}:{path}{':ro' * readonly}"
     return f"--mount=type=bind,source={path},target={path}{',readonly' * readonly}"
+
+
+def _write_own_wheel(folder: Path, salt: str) -> Path:
+    """Pack the running cclmatrix, so that the container runs the same code.
+
+    The path changes with the content and with `salt`, which tells the bootstrap to reinstall.
+    """
+    package = Path(cclmatrix.__file__).parent
+    stem = f"cclmatrix-{cclmatrix.__version__}"
+    files = {
+        f"cclmatrix/{path.relative_to(package).as_posix()}": path.read_bytes()
+        for path in sorted(package.rglob("*"))
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    requirements = importlib.metadata.requires("cclmatrix") or []
+    metadata = ["Metadata-Version: 2.1", "Name: cclmatrix", f"Version: {cclmatrix.__version__}"]
+    metadata += [f"Requires-Dist: {requirement}" for requirement in requirements]
+    files[f"{stem}.dist-info/METADATA"] = "\n".join([*metadata, ""]).encode()
+    files[f"{stem}.dist-info/WHEEL"] = (
+        b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    )
+    record = f"{stem}.dist-info/RECORD"
+    files[record] = "".join(f"{name},,\n" for name in [*files, record]).encode()
+
+    digest = hashlib.sha256(b"".join([ascii(salt).encode(), *files.values()])).hexdigest()
+    path = folder / digest[:16] / f"{stem}-py3-none-any.whl"
+    remove_folder(folder)
+    path.parent.mkdir(parents=True)
+    with zipfile.ZipFile(path, "w") as wheel:
+        for name, content in files.items():
+            wheel.writestr(name, content)
+    return path

@@ -11,8 +11,8 @@ from pathlib import Path
 from cclmatrix import git
 from cclmatrix.errors import CannotRunHere, CclmatrixError, CheckFailed
 from cclmatrix.jobs.host import slurm
-from cclmatrix.jobs.host.machine import Machine
-from cclmatrix.jobs.install.environment import toolkit_command
+from cclmatrix.jobs.host.machine import LocalMachine
+from cclmatrix.jobs.install.environment import module_command
 from cclmatrix.jobs.install.installation import Installation
 from cclmatrix.jobs.lock_writer import LockWriter
 from cclmatrix.jobs.process.shell import Shell, numbered
@@ -30,7 +30,11 @@ _DIAGNOSIS_SECONDS = 15  # past its own deadline, for the suite to say which ran
 
 
 def execute(
-    context: RunContext, lock_writer: LockWriter, machine: Machine, secrets: Secrets, seconds: float
+    context: RunContext,
+    lock_writer: LockWriter,
+    machine: LocalMachine,
+    secrets: Secrets,
+    seconds: float,
 ) -> None:
     paths = context.paths
     supervisor = JobSupervisor(secrets, seconds)
@@ -131,7 +135,7 @@ class _Execution:
         if has_torch:
             with self._step("check"):
                 installation.check_torch(0 if self._through_slurm else job.gpus)
-        installation.seal()
+        installation.mark_complete()
         self.record_environment()
         return installation
 
@@ -140,7 +144,7 @@ class _Execution:
         report = self._context.paths.reports / title.replace(" ", "-")
         report.parent.mkdir(exist_ok=True)
         deadline = max(supervisor.seconds_left, 1)
-        command = [*allocation.on_every_node, *toolkit_command("cclmatrix"), "smoke"]
+        command = [*allocation.on_every_node, *module_command("cclmatrix"), "smoke"]
         command += [*smoke_flags(run), f"--seed={self._context.seed}", f"--python={python}"]
         command += [f"--deadline={deadline:.1f}", f"--logs={report}-logs"]
         command += [f"--json={report}.json", f"--junit={report}.xml"]

@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cclmatrix.jobs.execution import execute
-from cclmatrix.jobs.host.machine import Machine
+from cclmatrix.jobs.host.machine import LocalMachine
 from cclmatrix.jobs.lock_writer import LockWriter
 from cclmatrix.jobs.process.supervisor import cancellable
 from cclmatrix.jobs.state.context import make_context
@@ -23,25 +23,27 @@ from cclmatrix.matrix.load import load_plan
 from cclmatrix.records import Document, read_document
 
 
-class Order(Document):
+class ContainerRequest(Document):
+    """What the half outside asks the half inside to run."""
+
     root: Path
     job: str
     options: RunOptions
     source: Source  # the image may have no git
     image: Image
-    deadline: float  # by the clock
+    deadline: float  # a Unix time
 
 
 def _main(path: Path) -> None:
-    order = read_document(Order, path)
+    request = read_document(ContainerRequest, path)
     for name in [name for name in os.environ if name.startswith("CCLMATRIX_")]:
         del os.environ[name]  # the bootstrap's
-    context = make_context(load_plan(order.root), order.job, order.options, order.source)
-    context = replace(context, image=order.image, paths=replace(context.paths, in_container=True))
-    machine, secrets = Machine(), context.variables.secrets(context.job)
+    context = make_context(load_plan(request.root), request.job, request.options, request.source)
+    context = replace(context, image=request.image, paths=replace(context.paths, in_container=True))
+    machine, secrets = LocalMachine(), context.variables.secrets(context.job)
     lock_writer = LockWriter(context, machine.hardware, secrets)
     with suppress(KeyboardInterrupt), cancellable(), lock_writer.recording_failure():
-        execute(context, lock_writer, machine, secrets, order.deadline - time.time())
+        execute(context, lock_writer, machine, secrets, request.deadline - time.time())
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ from functools import cached_property
 from cclmatrix.errors import CannotRunHere, CheckFailed
 from cclmatrix.jobs.container import execute_in_container
 from cclmatrix.jobs.execution import execute
-from cclmatrix.jobs.fitness import what_is_lacking
-from cclmatrix.jobs.host.machine import Machine
+from cclmatrix.jobs.host.machine import LocalMachine
+from cclmatrix.jobs.host.requirements import what_is_lacking
 from cclmatrix.jobs.lock_writer import LockWriter
 from cclmatrix.jobs.outcome import JobOutcome, commands_to_reproduce
 from cclmatrix.jobs.process.supervisor import cancellable, uninterrupted
@@ -47,7 +47,7 @@ class JobRunner:
         if os.name != "posix":
             raise CannotRunHere("jobs run on Linux and macOS. On Windows, use WSL.")
         self.plan = plan
-        self.machine = Machine()
+        self.machine = LocalMachine()
         self.options = replace(
             options,
             artifacts=options.artifacts and options.artifacts.resolve(),

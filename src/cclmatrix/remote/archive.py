@@ -20,7 +20,7 @@ from cclmatrix.errors import BadInput, CannotRunHere
 from cclmatrix.records import CONTROL_CHARACTERS, as_line
 from cclmatrix.remote.github import Gone
 from cclmatrix.remote.http import chunks
-from cclmatrix.remote.runs import Artifact, Runs
+from cclmatrix.remote.runs import RunArtifact, Runs
 from cclmatrix.report import console
 from cclmatrix.retry import Transient
 
@@ -28,7 +28,7 @@ _MAX_FILES = 100_000
 _MAX_DOWNLOAD_SECONDS = 6 * 3600
 
 
-def fetch_artifact(runs: Runs, artifact: Artifact, folder: Path, *, max_bytes: int) -> None:
+def fetch_artifact(runs: Runs, artifact: RunArtifact, folder: Path, *, max_bytes: int) -> None:
     """Leave the artifact unpacked in `folder`, unless an earlier call has."""
     if folder.exists():
         return
@@ -101,7 +101,7 @@ def _require_room(title: str, size: int, folder: Path, max_bytes: int) -> None:
         raise CannotRunHere(f"{title} takes {readable_size(size)}, and {folder} lacks the room.")
 
 
-def _save(response: requests.Response, artifact: Artifact, path: Path, max_bytes: int) -> None:
+def _save(response: requests.Response, artifact: RunArtifact, path: Path, max_bytes: int) -> None:
     digest = hashlib.sha256()
     bar = progress.Progress(
         progress.BarColumn(),

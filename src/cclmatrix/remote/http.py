@@ -17,6 +17,7 @@ from requests.auth import AuthBase
 
 from cclmatrix import __version__
 from cclmatrix.errors import BadInput, CannotRunHere, CheckFailed
+from cclmatrix.remote.settings import ca_bundle, proxy_variables
 from cclmatrix.report import console
 from cclmatrix.retry import RetryPolicy, Transient
 
@@ -28,7 +29,6 @@ INTERACTIVE_RETRY = RetryPolicy(delay=1.0, max_delay=15.0)
 _MAX_PAGE_BYTES = 64 * 1024 * 1024
 _MAX_PAGE_SECONDS = 300
 _LONGEST_RETRY_AFTER = 120
-_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "SSL_CERT_FILE")
 
 
 class Unreachable(CannotRunHere):
@@ -48,12 +48,23 @@ class Bearer(AuthBase):
 
 
 class Http:
-    def __init__(self, retry: RetryPolicy = INTERACTIVE_RETRY, *, timeout: float = 30) -> None:
+    def __init__(
+        self,
+        retry: RetryPolicy = INTERACTIVE_RETRY,
+        *,
+        timeout: float = 30,
+        env: Mapping[str, str] = os.environ,
+    ) -> None:
+        """`env` holds the variables that name proxies and certificates."""
         self.retry = retry
         self._timeout = timeout
         self._session = requests.Session()
         self._session.headers["User-Agent"] = f"cclmatrix/{__version__}"
-        self._session.verify = _certificates()
+        # Trust what pip and git trust here; requests alone would know only certifi's list.
+        self._verify = ca_bundle(env) or ssl.get_default_verify_paths().cafile or True
+        # requests reads our own environment itself. A lower-case name sorts last, and so wins.
+        variables = sorted(proxy_variables(env).items()) if env is not os.environ else []
+        self._proxies = {name.lower().removesuffix("_proxy"): value for name, value in variables}
         self._answered: set[str] = set()
 
     def get(
@@ -64,7 +75,7 @@ class Http:
         headers: Mapping[str, str] | None = None,
         auth: AuthBase | None = None,
     ) -> T:
-        """Give the reply to `handle`, starting over from `url` after each passing failure.
+        """Give the reply to `handle`, starting over from `url` after each transient failure.
 
         `handle` sees every status but a server's errors, and may raise `Transient` itself.
         A redirect to another origin loses the Authorization header.
@@ -85,14 +96,21 @@ class Http:
     def _open(
         self, url: str, headers: Mapping[str, str] | None, auth: AuthBase | None
     ) -> requests.Response:
-        # A socket's timeout covers no name lookup, and starts anew for each of a host's addresses.
+        # A socket's timeout covers no name lookup, and starts again for each of a host's addresses.
         outcome: queue.SimpleQueue[requests.Response | Exception] = queue.SimpleQueue()
 
         def request() -> None:
             try:
+                direct = requests.utils.should_bypass_proxies(url, self._proxies.get("no"))
                 outcome.put(
                     self._session.get(
-                        url, headers=headers, auth=auth, stream=True, timeout=self._timeout * 2
+                        url,
+                        headers=headers,
+                        auth=auth,
+                        stream=True,
+                        timeout=self._timeout * 2,
+                        verify=self._verify,
+                        proxies=dict(self._proxies) if not direct else None,
                     )
                 )
             except Exception as error:
@@ -102,7 +120,7 @@ class Http:
         try:
             result = outcome.get(timeout=self._timeout)
         except queue.Empty:
-            raise self._silence(url, f"no answer within {self._timeout:g} s") from None
+            raise self._no_answer(url, f"no answer within {self._timeout:g} s") from None
         if isinstance(result, ValueError):  # requests lets some of urllib's through unwrapped
             raise BadInput(f"{printable_url(url)} is, or leads to, no usable http or https URL.")
         if isinstance(result, Exception):
@@ -121,13 +139,13 @@ class Http:
             )
         reason = getattr(causes[-1], "strerror", None) or str(causes[-1])
         if isinstance(error, requests.exceptions.ProxyError):
-            return self._silence(url, f"the proxy failed: {reason}")
+            return self._no_answer(url, f"the proxy failed: {reason}")
         if any(isinstance(cause, urllib3.exceptions.ConnectTimeoutError) for cause in causes):
-            return self._silence(url, reason)  # urllib3 files refusals and unknown names here too
+            return self._no_answer(url, reason)  # urllib3 reports refusals and unknown hosts so too
         self._answered.add(origin(url))
         return Transient(f"the connection broke: {reason}")
 
-    def _silence(self, url: str, reason: str) -> Exception:
+    def _no_answer(self, url: str, reason: str) -> Exception:
         if origin(url) in self._answered:
             return Transient(reason)
         return Unreachable(f"cannot reach {origin(url)}: {reason}")
@@ -173,9 +191,3 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
         error = error.__cause__ or error.__context__
-
-
-def _certificates() -> str | bool:
-    """Trust what pip and git trust here; requests alone would know only certifi's list."""
-    candidates = [*map(os.environ.get, _CA_VARIABLES), ssl.get_default_verify_paths().cafile]
-    return next((path for path in candidates if path and os.access(path, os.R_OK)), True)

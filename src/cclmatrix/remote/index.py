@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from html.parser import HTMLParser
@@ -18,7 +17,6 @@ from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from cclmatrix import process
 from cclmatrix.errors import CheckFailed
 from cclmatrix.matrix.plan import DEFAULT_INDEX
 from cclmatrix.remote.http import (
@@ -29,12 +27,12 @@ from cclmatrix.remote.http import (
     retry_after,
     status_text,
 )
+from cclmatrix.remote.settings import PipConfig
 from cclmatrix.retry import RetryPolicy, Transient
 
 ANSWER_SECONDS = 8.0
 ANY_PYTHON = "any"
 _CPYTHON_ABI = re.compile(r"cp3(\d+)m?(t?)")
-_PYPI = "https://pypi.org/simple"
 _JSON_PAGE = "application/vnd.pypi.simple.v1+json"
 
 
@@ -61,10 +59,12 @@ class Wheel:
         return bool(self.linux_pythons & {python, ANY_PYTHON} if python else self.linux_pythons)
 
 
-def why_no_answer(index: str, retry: RetryPolicy) -> str | None:
+def why_no_answer(
+    index: str, retry: RetryPolicy, env: Mapping[str, str] = os.environ
+) -> str | None:
     """None when `index` has a page for torch, else the reason in words."""
     try:
-        Http(retry, timeout=ANSWER_SECONDS).get(_page_url(index, "torch"), _require_page)
+        Http(retry, timeout=ANSWER_SECONDS, env=env).get(_page_url(index, "torch"), _require_page)
     except (Unreachable, CheckFailed) as error:
         return str(error)
     return None
@@ -73,8 +73,8 @@ def why_no_answer(index: str, retry: RetryPolicy) -> str | None:
 def list_wheels(index: str, retry: RetryPolicy, project: str = "torch") -> list[Wheel]:
     """Oldest first, without yanked files. Raises `Unreachable`, `NotListed` or `CheckFailed`."""
     if index == DEFAULT_INDEX:
-        names = []
-        for page in _pages_of_pip(project):
+        names, pip = [], PipConfig(os.environ)
+        for page in [*(_page_url(url, project) for url in pip.indexes), *pip.words("find-links")]:
             with suppress(NotListed):
                 names += _read_page(page, retry)
     else:
@@ -101,25 +101,6 @@ def of_build(wheels: Iterable[Wheel], wheel_tag: str) -> list[Wheel]:
 
 def index_title(index: str) -> str:
     return "pip's default index" if index == DEFAULT_INDEX else printable_url(index)
-
-
-def _pages_of_pip(project: str) -> list[str]:
-    """Every page that pip, as it is configured here, would look at."""
-    listed = process.capture([sys.executable, "-m", "pip", "config", "list"]).stdout
-    configured = dict(re.findall(r"^(\S+?)='(.*)'$", listed.replace("\\n", " "), re.MULTILINE))
-
-    def setting(name: str) -> list[str]:
-        values = [
-            os.environ.get(f"PIP_{name.upper().replace('-', '_')}"),  # holds without pip, too
-            configured.get(f"install.{name}"),
-            configured.get(f"global.{name}"),
-        ]
-        return next(filter(None, values), "").split()
-
-    indexes = (setting("index-url") or [_PYPI]) + setting("extra-index-url")
-    if "".join(setting("no-index")).lower() in ("1", "true", "yes", "on"):
-        indexes = []
-    return [_page_url(index, project) for index in indexes] + setting("find-links")
 
 
 def _read_page(page: str, retry: RetryPolicy) -> list[str]:

@@ -25,7 +25,7 @@ _PATH = re.compile(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Link:
+class GitHubLink:
     host: Host
     repository: str
     pull: int | None = None
@@ -34,7 +34,7 @@ class Link:
     job: int | None = None
 
 
-def parse_link(url: str) -> Link:
+def parse_link(url: str) -> GitHubLink:
     try:
         parts = urlsplit(url.strip())
         found = _PATH.fullmatch(parts.path) if parts.hostname else None
@@ -47,7 +47,7 @@ def parse_link(url: str) -> Link:
         )
     # A job's id is also its check run's, which is how a pull request's Checks tab names it.
     (check, *_) = parse_qs(parts.query).get("check_run_id", [None])
-    return Link(
+    return GitHubLink(
         host=Host.of(url.strip()),
         repository=found["repository"],
         pull=_number(found["pull"]),

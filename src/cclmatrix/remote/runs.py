@@ -58,7 +58,7 @@ class RunJob(Reply):
         return self.name.partition(" / ")[0]
 
 
-class Artifact(Reply):
+class RunArtifact(Reply):
     id: int
     name: Text
     size_in_bytes: int
@@ -67,16 +67,16 @@ class Artifact(Reply):
     digest: str | None = None  # sha256:..., from upload-artifact v4 on
 
 
-class _Object(Reply):
+class _Commit(Reply):
     sha: str
 
 
 class _Pull(Reply):
-    head: _Object
+    head: _Commit
 
 
 class _Commit(Reply):
-    parents: tuple[_Object, ...]
+    parents: tuple[_Commit, ...]
 
 
 class _Annotation(Reply):
@@ -87,7 +87,7 @@ class _Annotation(Reply):
 class _Page(Reply):
     workflow_runs: tuple[Run, ...] = ()
     jobs: tuple[RunJob, ...] = ()
-    artifacts: tuple[Artifact, ...] = ()
+    artifacts: tuple[RunArtifact, ...] = ()
 
 
 class Runs:
@@ -118,7 +118,7 @@ class Runs:
         path = f"{self.path}/actions/runs/{run.id}/attempts/{run.run_attempt}/jobs"
         return [job for page in self.github.pages(path, _Page) for job in page.jobs]
 
-    def artifacts(self, run_id: int, name: str) -> list[Artifact]:
+    def artifacts(self, run_id: int, name: str) -> list[RunArtifact]:
         """Oldest first. Each attempt of a run may have left one of that name."""
         pages = self.github.pages(f"{self.path}/actions/runs/{run_id}/artifacts", _Page, name=name)
         named = (found for page in pages for found in page.artifacts if found.name == name)

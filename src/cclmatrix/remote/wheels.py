@@ -30,13 +30,13 @@ _TABLE = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Release:
+class _TorchRelease:
     pythons: list[str]
     toolkits: Mapping[str, list[str]]
 
 
 _RELEASES = {
-    version: _Release(
+    version: _TorchRelease(
         pythons=pythons.split(), toolkits={"cuda": cuda.split(), "rocm": rocm.split()}
     )
     for versions, pythons, cuda, rocm in _TABLE

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from cclmatrix.errors import BadInput, CheckFailed, did_you_mean
-from cclmatrix.remote.links import Link
+from cclmatrix.remote.links import GitHubLink
 from cclmatrix.remote.runs import Run, RunJob, Runs
 from cclmatrix.repro.causes import explain
 
@@ -20,7 +20,7 @@ class CiJob:
     job: RunJob
 
 
-def find_jobs(runs: Runs, link: Link, job_id: str | None) -> list[CiJob]:
+def find_jobs(runs: Runs, link: GitHubLink, job_id: str | None) -> list[CiJob]:
     """The job that `link` or `job_id` names, or else each that failed. Never none."""
     if link.job:
         job = runs.job(link.job)

@@ -20,7 +20,7 @@ from cclmatrix.records import read_document
 from cclmatrix.remote.archive import fetch_artifact, unpack
 from cclmatrix.remote.github import GitHub, Gone, NotFound
 from cclmatrix.remote.links import parse_link
-from cclmatrix.remote.runs import Artifact, RunJob, Runs
+from cclmatrix.remote.runs import RunArtifact, RunJob, Runs
 from cclmatrix.report import console
 from cclmatrix.repro.causes import explain
 from cclmatrix.repro.ci_jobs import CiJob
@@ -36,7 +36,7 @@ class Downloads:
     folder: Path
     max_bytes: int
 
-    def of_artifact(self, runs: Runs, artifact: Artifact) -> Path:
+    def of_artifact(self, runs: Runs, artifact: RunArtifact) -> Path:
         folder = self.folder / f"{runs.github.host.name.replace(':', '-')}-{artifact.id}"
         fetch_artifact(runs, artifact, folder, max_bytes=self.max_bytes)
         return folder
@@ -105,7 +105,7 @@ def _originals_in(folder: Path) -> list[OriginalRun]:
     return [OriginalRun(lock=read_lock(path), folder=path.resolve().parent) for path in paths]
 
 
-def _uploaded_by(job: RunJob, artifact: Artifact) -> bool:
+def _uploaded_by(job: RunJob, artifact: RunArtifact) -> bool:
     """GitHub does not say which attempt an artifact is from, but it says when."""
     if not (artifact.created_at and job.started_at and job.completed_at):
         return True

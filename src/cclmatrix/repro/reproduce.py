@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from cclmatrix import git
 from cclmatrix.errors import BadInput, CannotRunHere, CclmatrixError
-from cclmatrix.jobs.host.machine import Machine
+from cclmatrix.jobs.host.machine import LocalMachine
 from cclmatrix.jobs.outcome import JobOutcome
 from cclmatrix.jobs.runner import JobRunner, run_job
 from cclmatrix.jobs.state.lock import Lock
@@ -67,7 +67,9 @@ class Reproduction:
             console.warn("that tree had uncommitted changes, which no lock holds: see --here")
 
     def preview(self) -> None:
-        found = differences.machine_differences(self.original.lock.hardware, Machine().hardware)
+        found = differences.machine_differences(
+            self.original.lock.hardware, LocalMachine().hardware
+        )
         differences.show(found, self.original.place)
 
     def run(self) -> None:

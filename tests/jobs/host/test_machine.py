@@ -8,8 +8,8 @@ from support.projects import plan_of
 from cclmatrix.backends import AMD, NVIDIA, VENDORS
 from cclmatrix.cli import main
 from cclmatrix.jobs.container import container_flags
-from cclmatrix.jobs.fitness import what_is_lacking
-from cclmatrix.jobs.host.machine import Machine
+from cclmatrix.jobs.host.machine import LocalMachine
+from cclmatrix.jobs.host.requirements import what_is_lacking
 from cclmatrix.jobs.state.context import make_context
 from cclmatrix.jobs.state.lock import Source
 from cclmatrix.jobs.state.options import RunOptions
@@ -37,7 +37,7 @@ def give_nvidia_gpus(programs, count):
 def lacks(tmp_path, matrix, **options):
     plan = plan_of(tmp_path, ci=matrix)
     job = make_context(plan, next(iter(plan.jobs)), RunOptions(**options), Source()).job
-    return what_is_lacking(job, Machine(tmp_path))
+    return what_is_lacking(job, LocalMachine(tmp_path))
 
 
 def test_amd_gpus_are_those_whose_devices_were_passed_in(tmp_path):
@@ -52,7 +52,7 @@ def test_amd_gpus_are_those_whose_devices_were_passed_in(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    [gpu] = Machine(tmp_path).gpus[AMD].usable
+    [gpu] = LocalMachine(tmp_path).gpus[AMD].usable
     assert (gpu.model, gpu.driver) == ("gfx90a", "6.14.14")
 
 
@@ -63,7 +63,7 @@ def test_amd_gpus_are_those_whose_devices_were_passed_in(tmp_path):
 def test_hidden_gpus_do_not_count(tmp_path, programs, monkeypatch, visible, count):
     give_nvidia_gpus(programs, 4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert len(Machine(tmp_path).gpus[NVIDIA].usable) == count
+    assert len(LocalMachine(tmp_path).gpus[NVIDIA].usable) == count
 
 
 def test_a_lack_says_what_is_needed_and_what_was_found(tmp_path, programs):
@@ -83,9 +83,9 @@ def test_a_broken_driver_is_quoted(tmp_path, programs):
 def test_a_client_with_no_engine_behind_it_is_passed_over(programs, monkeypatch):
     monkeypatch.delenv("CCLMATRIX_ENGINE")
     write_program(programs / "docker", "exit 1")
-    assert Machine().engine.remark == "`docker info` fails; podman is not on PATH"
+    assert LocalMachine().engine.detail == "`docker info` fails; podman is not on PATH"
     write_program(programs / "podman", "echo 5.4.2")
-    assert Machine().engine.program == "podman"
+    assert LocalMachine().engine.program == "podman"
 
 
 def test_a_test_infra_job_never_runs_on_the_host_by_accident(tmp_path, programs):
@@ -97,14 +97,14 @@ def test_a_test_infra_job_never_runs_on_the_host_by_accident(tmp_path, programs)
 def test_a_build_gets_its_runners_gpus_only_where_there_are_some(tmp_path, programs):
     stages = "\nstages: {build: {run: make, artifacts: out}}"
     [job] = plan_of(tmp_path, ci=NCCL.replace("box", "dgx") + stages).jobs.values()
-    assert container_flags(job, Machine(tmp_path)) == ["--shm-size=8g"]
+    assert container_flags(job, LocalMachine(tmp_path)) == ["--shm-size=8g"]
     give_nvidia_gpus(programs, 1)
-    assert container_flags(job, Machine(tmp_path)) == list(job.container.flags)
+    assert container_flags(job, LocalMachine(tmp_path)) == list(job.container.flags)
 
 
 def test_too_little_shared_memory_is_found_before_nccl_finds_it(tmp_path, programs):
     give_nvidia_gpus(programs, 2)
-    machine = Machine(tmp_path)
+    machine = LocalMachine(tmp_path)
     machine.shared_memory = 64 * 1024 * 1024
     [job] = plan_of(tmp_path, ci=NCCL).jobs.values()
     assert "MiB of /dev/shm; found 64 MiB free" in what_is_lacking(job, machine)[0]

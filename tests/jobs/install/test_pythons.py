@@ -8,9 +8,14 @@ from cclmatrix.jobs.install import pythons
 from cclmatrix.retry import RetryPolicy
 
 # No machine has a Python 3.99, so one that is found is the one that the test put there.
-FAKE_PYTHON = """\
-echo '{"executable": "'"$0"'", "version": "3.99.1", "prefix": "", "scripts": "",'\\
- '"site_packages": "", "site_folders": [], "has_pip": true, "has_torch": false}'"""
+FAKE_PYTHON = f"""\
+exec '{sys._base_executable}' -S -c '
+import collections, runpy, sys
+sys.executable = sys._base_executable = sys.argv.pop(1)
+Version = collections.namedtuple("Version", "major minor micro releaselevel serial")
+sys.version_info = Version(3, 99, 1, "final", 0)
+sys.argv[:] = [word for word in sys.argv[1:] if not word.startswith("-")]
+runpy.run_path(sys.argv[0], run_name="__main__")' "$0" "$@\""""
 
 
 @pytest.fixture
@@ -24,7 +29,7 @@ def env(tmp_path):
         "bin/python3.99",
         ".pyenv/versions/3.99.1/bin/python3",
         "cache/Python/3.99.1/x64/bin/python3",
-        ".local/share/uv/python/cpython-3.99.1-linux/bin/python3",
+        ".local/share/uv/python/cpython-3.99.1-linux/bin/python",
     ],
 )
 def test_a_python_is_found_where_tools_keep_it(tmp_path, env, place):
@@ -33,7 +38,7 @@ def test_a_python_is_found_where_tools_keep_it(tmp_path, env, place):
     env["RUNNER_TOOL_CACHE"] = str(tmp_path / "cache")
     python = pythons.find_python("3.99", env, tmp_path)
     assert python.executable == str(tmp_path / place)
-    assert [python.satisfies(wish) for wish in ("3.99.1", "3.9", "3.99.10", "3.99t")] == [
+    assert [python.satisfies(request) for request in ("3.99.1", "3.9", "3.99.10", "3.99t")] == [
         *(True, False, False, False)
     ]
 

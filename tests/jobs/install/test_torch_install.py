@@ -1,10 +1,13 @@
 import pytest
 from support.loopback import DROP, Answer, Loopback
+from support.projects import plan_of
 
 from cclmatrix.errors import CheckFailed
 from cclmatrix.jobs.install import torch_install
 from cclmatrix.jobs.install.downloads import network_fault
-from cclmatrix.jobs.install.pip import Unavailable
+from cclmatrix.jobs.install.interpreter import TorchBuild
+from cclmatrix.jobs.install.pip import Pip, Unavailable
+from cclmatrix.jobs.install.torch_install import check_build, check_label
 from cclmatrix.matrix.plan import Torch
 
 
@@ -26,6 +29,7 @@ def test_an_index_is_asked_through_the_proxy_in_pips_configuration(pip, torch_in
         pass
     (tmp_path / "pip.conf").write_text(f"[global]\nproxy = {torch_index.url}\n")
     pip.shell.env |= {"PIP_CONFIG_FILE": str(tmp_path / "pip.conf"), "no_proxy": "nowhere"}
+    pip = Pip(pip.python, pip.shell, pip.retry)
     assert torch_install.choose_index([closed.url, "default"], pip) == closed.url
 
 
@@ -94,3 +98,47 @@ def test_a_broken_wheel_is_not_blamed_on_an_index_that_is_down(pip, pypi, torch_
 )
 def test_which_faults_are_worth_another_try(line, passing):
     assert network_fault(f"Pulling\n{line}\n") == (line if passing else None)
+
+
+URL = "https://example.com/whl"
+
+
+def check(tmp_path, backend, target, version, toolkits, index):
+    text = f"backend: {backend}\non: [push]\ntargets: [{{runner: box, {target}}}]"
+    [job] = plan_of(tmp_path, ci=text).jobs.values()
+    check_label(job, version, index)
+    check_build(job, TorchBuild(version=version, toolkits=toolkits, library=None, devices=0))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("gloo", "torch: 2.13.0", "2.13.0+cpu", {}, URL),
+        ("gloo", "torch: 2.13.0", "2.13.0", {"cuda": "13.0"}, "default"),
+        ("gloo", "torch: preinstalled", "2.13.0+cu130", {"cuda": "13.0"}, None),
+        ("nccl", "cuda: 13.0, torch: 2.13.0", "2.13.0", {"cuda": "13.0"}, "default"),
+        ("nccl", "cuda: 12.9, torch: preinstalled", "2.8.0a0+5228.nv25.6", {"cuda": "12.9"}, None),
+        ("rccl", "rocm: 6.2.4, torch: stable", "2.6.0+rocm6.2.4", {"hip": "6.2.41134"}, URL),
+        ("rccl", "rocm: 7.2, torch: nightly", "2.17.0.dev1+rocm7.2", {"hip": "7.2.26015"}, URL),
+    ],
+)
+def test_the_right_torch_passes(tmp_path, case):
+    assert check(tmp_path, *case) is None
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        (("gloo", "torch: 2.13.0", "2.12.0+cpu", {}, URL), "needs 2.13.0"),
+        (("gloo", "torch: nightly", "2.13.0", {}, "default"), "needs a nightly"),
+        (("gloo", "torch: stable", "2.13.0+cu130", {"cuda": "13.0"}, URL), "needs cpu"),
+        (("nccl", "cuda: 13.0, torch: stable", "2.13.0+cpu", {}, "default"), "needs cu130"),
+        (("nccl", "cuda: 12.6, torch: stable", "2.13.0", {"cuda": "13.0"}, URL), "for CUDA 13.0"),
+        (("rccl", "rocm: 7.1, torch: stable", "2.14.0+rocm7.14", {"hip": "7.14"}, URL), "rocm7.1,"),
+        (("rccl", "rocm: 7.2, torch: stable", "2.13.0", {"cuda": "13.0"}, URL), "needs ROCm 7.2"),
+        (("rccl", "rocm: 7.2, torch: stable", "2.13.0+rocm7.2", {}, URL), "the CPU alone"),
+    ],
+)
+def test_the_wrong_torch_is_named(tmp_path, case, cause):
+    with pytest.raises(CheckFailed, match=cause):
+        check(tmp_path, *case)

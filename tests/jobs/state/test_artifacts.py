@@ -6,7 +6,7 @@ import pytest
 from support.wheel_index import make_wheel
 
 from cclmatrix.errors import BadInput, CheckFailed
-from cclmatrix.jobs.host.machine import Machine
+from cclmatrix.jobs.host.machine import LocalMachine
 from cclmatrix.jobs.lock_writer import LockWriter
 from cclmatrix.jobs.runner import JobRunner
 from cclmatrix.jobs.state import artifacts
@@ -49,7 +49,7 @@ class Stages:
             self.write(writing)
             if context.job.artifacts:
                 artifacts.collect(context, before, "3.12.1", None)
-            LockWriter(context, Machine().hardware, Secrets()).update(status="passed")
+            LockWriter(context, LocalMachine().hardware, Secrets()).update(status="passed")
         return context
 
     def write(self, files):

@@ -1,4 +1,4 @@
-"""What this machine has. Asked of the drivers, since there is no torch yet."""
+"""What this machine has, according to its drivers: torch is not installed yet."""
 
 from __future__ import annotations
 
@@ -22,31 +22,31 @@ _INTEL_PCI_VENDOR = "0x8086"
 
 
 @dataclass(frozen=True, kw_only=True)
-class GpuSurvey:
+class GpuInventory:
     vendor: Vendor
     usable: tuple[Gpu, ...] = ()
-    remark: str | None = None  # why there are not more
+    detail: str | None = None  # why there are not more
 
     def __str__(self) -> str:
         models = ", ".join(dict.fromkeys(gpu.model for gpu in self.usable))
-        details = "; ".join(filter(None, [models, self.remark]))
+        details = "; ".join(filter(None, [models, self.detail]))
         return f"{len(self.usable) or 'none'}" + (f" ({details})" if details else "")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Engine:
     program: str | None = None  # None when no engine answers
-    remark: str  # its version, or what was tried
+    detail: str  # its version, or what was tried
 
 
-class Machine:
-    """Each question is asked once, and only when a job raises it."""
+class LocalMachine:
+    """Each property is looked up once, and only when a job needs it."""
 
     def __init__(self, filesystem: Path = Path("/")) -> None:
         self._filesystem = filesystem
 
     @cached_property
-    def gpus(self) -> dict[Vendor, GpuSurvey]:
+    def gpus(self) -> dict[Vendor, GpuInventory]:
         found = {NVIDIA: _nvidia_gpus(), AMD: self._amd_gpus(), INTEL: self._intel_gpus()}
         return {vendor: _visible(found[vendor]) for vendor in VENDORS}
 
@@ -70,9 +70,9 @@ class Machine:
             with suppress(CclmatrixError):
                 answer = capture([program, "info", "--format", "{{." + field + "}}"], timeout=15)
                 if answer.returncode == 0 and answer.stdout.strip():
-                    return Engine(program=program, remark=f"{program} {answer.stdout.strip()}")
+                    return Engine(program=program, detail=f"{program} {answer.stdout.strip()}")
             tried.append(f"`{program} info` fails")
-        return Engine(remark="; ".join(tried))
+        return Engine(detail="; ".join(tried))
 
     @property
     def has_slurm(self) -> bool:
@@ -89,19 +89,19 @@ class Machine:
             architecture=platform.machine(),
             cpus=os.cpu_count() or 1,
             shared_memory=self.shared_memory,
-            gpus=tuple(gpu for survey in self.gpus.values() for gpu in survey.usable),
+            gpus=tuple(gpu for inventory in self.gpus.values() for gpu in inventory.usable),
         )
 
-    def _amd_gpus(self) -> GpuSurvey:
-        door = self._filesystem / "dev/kfd"
-        if not door.exists():
-            return GpuSurvey(vendor=AMD, remark="no /dev/kfd")
-        if not _may_use(door):
-            remark = "this user may not open /dev/kfd: join the render and video groups"
-            return GpuSurvey(vendor=AMD, remark=remark)
+    def _amd_gpus(self) -> GpuInventory:
+        kfd = self._filesystem / "dev/kfd"
+        if not kfd.exists():
+            return GpuInventory(vendor=AMD, detail="no /dev/kfd")
+        if not _may_use(kfd):
+            detail = "this user may not open /dev/kfd: join the render and video groups"
+            return GpuInventory(vendor=AMD, detail=detail)
         driver = _read(self._filesystem / "sys/module/amdgpu/version") or None
         gpus = (Gpu(vendor=AMD.name, model=model, driver=driver) for model in self._amd_models())
-        return GpuSurvey(vendor=AMD, usable=tuple(gpus))
+        return GpuInventory(vendor=AMD, usable=tuple(gpus))
 
     def _amd_models(self) -> Iterator[str]:
         # The topology lists CPUs too and, in a container, GPUs that were not passed in.
@@ -115,47 +115,51 @@ class Machine:
                 name = _read(self._filesystem / "sys/class/drm" / render / "device/product_name")
                 yield f"{name} gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}".strip()
 
-    def _intel_gpus(self) -> GpuSurvey:
+    def _intel_gpus(self) -> GpuInventory:
         gpus = (
             Gpu(vendor=INTEL.name, model=f"device {_read(card / 'device/device')}")
             for card in sorted(self._filesystem.glob("sys/class/drm/renderD*"))
             if _read(card / "device/vendor") == _INTEL_PCI_VENDOR
             and _may_use(self._filesystem / "dev/dri" / card.name)
         )
-        return GpuSurvey(vendor=INTEL, usable=tuple(gpus))
+        return GpuInventory(vendor=INTEL, usable=tuple(gpus))
 
 
-def _nvidia_gpus() -> GpuSurvey:
+def _nvidia_gpus() -> GpuInventory:
     if not shutil.which("nvidia-smi"):
-        return GpuSurvey(vendor=NVIDIA, remark="no nvidia-smi")
+        return GpuInventory(vendor=NVIDIA, detail="no nvidia-smi")
     try:
         answer = capture(["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"])
     except CclmatrixError as error:
-        return GpuSurvey(vendor=NVIDIA, remark=str(error))
+        return GpuInventory(vendor=NVIDIA, detail=str(error))
     if answer.returncode:
         first_line = (answer.stdout + answer.stderr).strip().partition("\n")[0]
-        return GpuSurvey(vendor=NVIDIA, remark=f"nvidia-smi fails: {first_line}")
+        return GpuInventory(vendor=NVIDIA, detail=f"nvidia-smi fails: {first_line}")
     rows = (as_line(row).rpartition(", ") for row in answer.stdout.splitlines() if ", " in row)
     gpus = (Gpu(vendor=NVIDIA.name, model=model, driver=driver) for model, _, driver in rows)
-    return GpuSurvey(vendor=NVIDIA, usable=tuple(gpus))
+    return GpuInventory(vendor=NVIDIA, usable=tuple(gpus))
 
 
-def _visible(survey: GpuSurvey) -> GpuSurvey:
+def _visible(inventory: GpuInventory) -> GpuInventory:
     """Narrowed by CUDA_VISIBLE_DEVICES or its like."""
-    name = next((name for name in survey.vendor.visibility_variables if name in os.environ), None)
-    if name is None or not survey.usable:
-        return survey
+    name = next(
+        (name for name in inventory.vendor.visibility_variables if name in os.environ), None
+    )
+    if name is None or not inventory.usable:
+        return inventory
     usable: list[Gpu] = []
     for entry in map(str.strip, os.environ[name].split(",")):
-        if entry.isdecimal() and int(entry) < len(survey.usable):
-            usable.append(survey.usable[int(entry)])
+        if entry.isdecimal() and int(entry) < len(inventory.usable):
+            usable.append(inventory.usable[int(entry)])
         elif entry.startswith(("GPU-", "MIG-")) or "." in entry:  # by UUID, or one tile of a card
-            usable.append(survey.usable[0])
+            usable.append(inventory.usable[0])
         else:
             break  # as the runtimes do
-    hidden = len(usable) < len(survey.usable)
-    remark = f"{name}={os.environ[name]} hides the rest of {len(survey.usable)}"
-    return GpuSurvey(vendor=survey.vendor, usable=tuple(usable), remark=remark if hidden else None)
+    hidden = len(usable) < len(inventory.usable)
+    detail = f"{name}={os.environ[name]} hides the rest of {len(inventory.usable)}"
+    return GpuInventory(
+        vendor=inventory.vendor, usable=tuple(usable), detail=detail if hidden else None
+    )
 
 
 def _may_use(device: Path) -> bool:

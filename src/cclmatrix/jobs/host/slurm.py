@@ -9,14 +9,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cclmatrix.errors import CheckFailed
-from cclmatrix.jobs.host.machine import Machine
+from cclmatrix.jobs.host.machine import LocalMachine
 from cclmatrix.jobs.process.shell import Shell
 from cclmatrix.matrix.plan import Job
 from cclmatrix.process import capture
 
 _SLURM_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS")
 # Without this, a script's own srun would take our one task for the size of the allocation.
-_FORGET_THE_STEP = 'unset "${!SLURM_@}" "${!SRUN_@}"; exec env "$@"'
+_UNSET_STEP_VARIABLES = 'unset "${!SLURM_@}" "${!SRUN_@}"; exec env "$@"'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class Allocation:
     on_first_node: tuple[str, ...] = ()
 
 
-def goes_through_slurm(job: Job, machine: Machine) -> bool:
+def goes_through_slurm(job: Job, machine: LocalMachine) -> bool:
     """A job for one node also runs on a machine that has no Slurm."""
     return job.runner.slurm is not None and (job.nodes > 1 or machine.has_slurm)
 
@@ -43,7 +43,7 @@ def allocation_flags(job: Job) -> list[str]:
 
 
 def allocate(job: Job, shell: Shell) -> Allocation:
-    # The runner may itself be a Slurm job, whose variables would steer ours.
+    # The runner may itself be a Slurm job, whose variables would affect our allocation.
     settings = {name: shell.env[name] for name in _SLURM_SETTINGS if name in shell.env}
     shell.env = {n: v for n, v in shell.env.items() if not n.startswith("SLURM_")} | settings
     scancel = ["env", *_assignments(settings), shell.which("scancel") or "scancel"]
@@ -68,10 +68,10 @@ def allocate(job: Job, shell: Shell) -> Allocation:
         "SLURM_OVERLAP": "1",
     }
     shell.env |= variables
-    # The last two let the survivors name a lost node.
+    # The last two flags keep the other nodes running, so that they can report a lost node.
     srun = ("srun", f"--jobid={granted[1]}", "--export=ALL", "--no-kill", "--kill-on-bad-exit=0")
     every_node = (f"--nodes={job.nodes}", f"--ntasks={job.nodes}", "--ntasks-per-node=1")
-    as_batch_script = ("bash", "-c", _FORGET_THE_STEP, "bash", *_assignments(variables))
+    as_batch_script = ("bash", "-c", _UNSET_STEP_VARIABLES, "bash", *_assignments(variables))
     return Allocation(
         on_every_node=(*srun, *every_node),
         on_first_node=(*srun, "--nodes=1", "--ntasks=1", *as_batch_script),

@@ -1,4 +1,4 @@
-"""Run a program that downloads, and retry it when the network is to blame."""
+"""Run a program that downloads, and retry it after a network error."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from cclmatrix.jobs.process.shell import Shell
 from cclmatrix.report import console
 from cclmatrix.retry import RetryPolicy, Transient
 
-# In the words of pip, uv, conda, docker and podman.
+# The messages of pip, uv, conda, docker and podman.
 _NETWORK_FAULT = re.compile(
     r"""
       (HTTP|status|error|code)\W{1,3}(error\W+)?(408|429|5\d\d)\b
@@ -26,15 +26,15 @@ _NETWORK_FAULT = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_LASTING_FAULT = re.compile(r"CERTIFICATE_VERIFY_FAILED|No space left on device")
+_PERMANENT_FAULT = re.compile(r"CERTIFICATE_VERIFY_FAILED|No space left on device")
 
 
 def network_fault(output: str) -> str | None:
-    """The line that blames the network, if another try may help."""
-    if _LASTING_FAULT.search(output):
+    """The line that reports a network error, if a retry may help."""
+    if _PERMANENT_FAULT.search(output):
         return None
-    blaming = (line.strip() for line in output.splitlines() if _NETWORK_FAULT.search(line))
-    return next(blaming, None)
+    matching = (line.strip() for line in output.splitlines() if _NETWORK_FAULT.search(line))
+    return next(matching, None)
 
 
 def download(

@@ -24,9 +24,9 @@ from cclmatrix.matrix.plan import Job
 from cclmatrix.payload import with_payload
 from cclmatrix.records import Document, read_document
 
-# What an activation sets, and the variable that then names the environment. conda sets the first
-# even when it enters the environment that was active already.
-ACTIVATION_SIGNS = {"VIRTUAL_ENV": "VIRTUAL_ENV", "CONDA_PROMPT_MODIFIER": "CONDA_PREFIX"}
+# A variable that activating an environment sets, and the one that then holds its path. conda sets
+# CONDA_PROMPT_MODIFIER even when the environment was active already.
+ACTIVATION_MARKERS = {"VIRTUAL_ENV": "VIRTUAL_ENV", "CONDA_PROMPT_MODIFIER": "CONDA_PREFIX"}
 _PLUGIN = "cclmatrix.pytest_plugin"
 # A requirements or constraints file, or a script.
 _INPUT_FILE = re.compile(
@@ -34,8 +34,8 @@ _INPUT_FILE = re.compile(
 )
 
 
-class Seal(Document):
-    """Exists only while an environment is whole: from its check to the next install."""
+class InstallRecord(Document):
+    """Marks an environment as complete. Written after the check, removed before any change."""
 
     inputs: str
     made: str = Field(default_factory=lambda: date.today().isoformat())
@@ -44,22 +44,23 @@ class Seal(Document):
     pinned: dict[str, str] = Field(default_factory=dict)
 
 
-class Environment:
+class JobEnvironment:
     def __init__(self, folder: Path, shell: Shell) -> None:
         self.folder = folder
         self._venv = folder / "venv"
-        self._seal = folder / "seal.json"
+        self._record_path = folder / "installed.json"
         self._shell = shell
 
-    def break_seal(self) -> Seal | None:
-        seal = None
+    def take_record(self) -> InstallRecord | None:
+        """Read and remove it, so that an install that is interrupted is never reused."""
+        record = None
         with suppress(BadInput):
-            seal = read_document(Seal, self._seal)
-        self._seal.unlink(missing_ok=True)
-        return seal
+            record = read_document(InstallRecord, self._record_path)
+        self._record_path.unlink(missing_ok=True)
+        return record
 
-    def seal(self, seal: Seal) -> None:
-        seal.write(self._seal)
+    def mark_complete(self, record: InstallRecord) -> None:
+        record.write(self._record_path)
 
     def existing(self) -> Interpreter | None:
         try:
@@ -73,9 +74,9 @@ class Environment:
         # virtualenv brings its own pip, so `base` needs no ensurepip.
         finished = self._shell.run(
             [
-                *toolkit_command("virtualenv"),
+                *module_command("virtualenv"),
                 *("--quiet", "--no-periodic-update", "--python", base.executable, self._venv),
-                *(["--no-setuptools"] if overlay else []),  # the base's must stay in sight
+                *(["--no-setuptools"] if overlay else []),  # it would hide the base's
             ]
         )
         if finished.status:
@@ -86,7 +87,7 @@ class Environment:
         if overlay:
             # --system-site-packages would miss a base that is itself a virtual environment.
             startup += [f"import site; site.addsitedir({path!a})" for path in base.site_folders]
-            _adopt_scripts(base, python)
+            _wrap_scripts(base, python)
         Path(python.site_packages, "cclmatrix.pth").write_text("\n".join([*startup, ""]))
         return python
 
@@ -95,17 +96,17 @@ class Environment:
         self._shell.env.pop("PYTHONHOME", None)
         self._shell.put_first("PATH", self._venv / "bin")
 
-    def offer_toolkit(self) -> None:
+    def expose_cclmatrix(self) -> None:
         """Give scripts our pytest plugin and our command, and install neither."""
         shell = self._shell
         shell.env = with_payload(shell.env, self.folder / "payload")
         plugins = [*shell.env.get("PYTEST_PLUGINS", "").split(","), _PLUGIN]
         shell.env["PYTEST_PLUGINS"] = ",".join(dict.fromkeys(filter(None, plugins)))
-        _write_launcher(self.folder / "bin/cclmatrix", toolkit_command("cclmatrix"))
+        _write_launcher(self.folder / "bin/cclmatrix", module_command("cclmatrix"))
         shell.put_first("PATH", self.folder / "bin")
 
 
-def toolkit_command(module: str) -> list[str]:
+def module_command(module: str) -> list[str]:
     """`python -m module` as we would import it, whatever a job has put on PYTHONPATH."""
     search_path = [*filter(None, sys.path), str(Path(cclmatrix.__file__).parents[1])]
     program = (
@@ -118,7 +119,9 @@ def toolkit_command(module: str) -> list[str]:
 def activated_python(shell: Shell) -> Interpreter | None:
     """The Python of the environment that a script activated, if it has one."""
     python = shell.which("python")
-    prefixes = (shell.env.get(name) for sign, name in ACTIVATION_SIGNS.items() if sign in shell.env)
+    prefixes = (
+        shell.env.get(name) for marker, name in ACTIVATION_MARKERS.items() if marker in shell.env
+    )
     if python and any(Path(python).parent == Path(prefix, "bin") for prefix in prefixes if prefix):
         return describe(python, shell.env)
     return None
@@ -132,14 +135,14 @@ def digest_of_inputs(job: Job, root: Path, others: Mapping[str, object]) -> str:
     return hashlib.sha256(ascii(inputs).encode()).hexdigest()
 
 
-def _adopt_scripts(base: Interpreter, python: Interpreter) -> None:
+def _wrap_scripts(base: Interpreter, python: Interpreter) -> None:
     """The base's `pytest` and `torchrun` name the base's Python, which lacks what we install."""
     user_scripts = (Path(folder).parents[2] / "bin" for folder in base.site_folders)
     for folder in dict.fromkeys([Path(base.scripts), *user_scripts]):
         for script in folder.glob("*"):
-            twin = Path(python.scripts, script.name)
-            if not twin.exists() and _is_entry_point(script):
-                _write_launcher(twin, [python.executable, str(script)])
+            wrapper = Path(python.scripts, script.name)
+            if not wrapper.exists() and _is_entry_point(script):
+                _write_launcher(wrapper, [python.executable, str(script)])
 
 
 def _is_entry_point(script: Path) -> bool:

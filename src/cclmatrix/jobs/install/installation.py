@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from cclmatrix.errors import CannotRunHere, CheckFailed
-from cclmatrix.jobs.install import pythons, torch_check, torch_install
+from cclmatrix.jobs.install import pythons, torch_install
 from cclmatrix.jobs.install.environment import (
-    ACTIVATION_SIGNS,
-    Environment,
-    Seal,
+    ACTIVATION_MARKERS,
+    InstallRecord,
+    JobEnvironment,
     activated_python,
     digest_of_inputs,
 )
@@ -35,14 +35,14 @@ class Installation:
         self._received = received
         self._pins = context.options.pins or Pins()
         self._job = replace(context.job, torch=self._torch_to_install())
-        self._environment = Environment(context.paths.environment, shell)
+        self._environment = JobEnvironment(context.paths.environment, shell)
         self._environment.folder.mkdir(exist_ok=True)
         self._reused = False
-        self._seal = Seal(inputs="")
+        self._record = InstallRecord(inputs="")
         self.python: Interpreter | None = None
         self.torch: InstalledTorch | None = None
-        for sign in ACTIVATION_SIGNS:
-            shell.env.pop(sign, None)
+        for marker in ACTIVATION_MARKERS:
+            shell.env.pop(marker, None)
         self._first_on_path = shell.which("python3")
 
     def provide_python(self) -> None:
@@ -55,46 +55,56 @@ class Installation:
                 f"`prepare` activated Python {base.version}, and the target asks for "
                 f"{self._job.python}, which scripts find in CCL_PYTHON_VERSION."
             )
-        self._seal = Seal(inputs=self._digest_of_inputs(base, overlay or bool(activated)))
-        seal = environment.break_seal()
-        python = seal and seal.inputs == self._seal.inputs and (activated or environment.existing())
-        if seal and python and not self._must_refresh() and self._is_as_sealed(python, seal):
-            self._reused, self._seal = True, seal
+        self._record = InstallRecord(
+            inputs=self._digest_of_inputs(base, overlay or bool(activated))
+        )
+        record = environment.take_record()
+        python = (
+            record
+            and record.inputs == self._record.inputs
+            and (activated or environment.existing())
+        )
+        if record and python and not self._must_refresh() and self._matches_record(python, record):
+            self._reused, self._record = True, record
         else:
             python = activated or environment.create(base, overlay=overlay)
         if not activated:
             environment.enter()
         how = "activated by `prepare`" if activated else "reused" if self._reused else "new"
         console.say(f"Python {python.version} from {base.executable}; the environment is {how}")
-        self._adopt(python)
+        self._use_python(python)
 
     def provide_torch(self) -> None:
         torch, pip = self._job.torch, self._pip
         if self._reused:
             moving = torch.from_index and not torch.exact_version
             hint = "; --refresh looks for a newer one" if moving else ""
-            console.say(f"keeping torch {self._seal.versions['torch']} of {self._seal.made}{hint}")
+            console.say(
+                f"keeping torch {self._record.versions['torch']} of {self._record.made}{hint}"
+            )
         else:
-            self._seal = self._seal.model_copy(update=self._obtain_torch())
-        self.torch = InstalledTorch(version=self._seal.versions["torch"], index=self._seal.index)
-        torch_check.check_label(self._job, self.torch.version, self._seal.index)
+            self._record = self._record.model_copy(update=self._obtain_torch())
+        self.torch = InstalledTorch(
+            version=self._record.versions["torch"], index=self._record.index
+        )
+        torch_install.check_label(self._job, self.torch.version, self._record.index)
         self._compare_with_needs(self.torch.version)
         for index in torch.indexes:
-            if index != DEFAULT_INDEX and without_logins(index) == self._seal.index:
+            if index != DEFAULT_INDEX and without_logins(index) == self._record.index:
                 pip.add_for_all_steps("extra-index-url", index)
         self.constrain()
         if torch.from_index and not self._reused:
             pip.install("torch's dependencies", f"torch=={self.torch.version}", *torch.companions)
 
     def constrain(self) -> None:
-        pip, versions, folder = self._pip, self._seal.versions, self._environment.folder
+        pip, versions, folder = self._pip, self._record.versions, self._environment.folder
         if not self._reused:
             others = {k: v for k, v in self._pins.packages.items() if k not in versions}
             pinned = torch_install.still_available(others, pip)
-            self._seal = self._seal.model_copy(update={"pinned": pinned})
+            self._record = self._record.model_copy(update={"pinned": pinned})
         torch_install.constrain(versions, folder / "torch.txt", pip, builds_too=True)
         # A lock knows nothing of what isolated builds installed for themselves.
-        torch_install.constrain(self._seal.pinned, folder / "pins.txt", pip, builds_too=False)
+        torch_install.constrain(self._record.pinned, folder / "pins.txt", pip, builds_too=False)
 
     def follow_activation(self) -> None:
         """`setup` may have entered another environment, and later steps see that one."""
@@ -102,8 +112,8 @@ class Installation:
         activated = activated_python(self._shell)
         if activated and activated.prefix != self.python.prefix:
             console.say(f"`setup` activated {activated.prefix}, which is now the job's Python")
-            self._adopt(activated)
-        self._environment.offer_toolkit()
+            self._use_python(activated)
+        self._environment.expose_cclmatrix()
 
     def install_wheels(self) -> None:
         install_wheels(self._received.wheels, self._job.extras, self._pip, reused=self._reused)
@@ -125,23 +135,23 @@ class Installation:
             build = self.python.torch_build(self._shell.env | (WITH_BYTECODE if ours else {}))
         except CheckFailed as error:
             raise CheckFailed(f"torch {installed.version} does not import in {error}") from None
-        toolkit = torch_check.toolkit_of(build)
+        toolkit = torch_install.toolkit_of(build)
         self.torch = self.torch.model_copy(update={"toolkit": toolkit, "library": build.library})
-        torch_check.check_label(self._job, build.version, self._seal.index)
-        torch_check.check_build(self._job, build)
+        torch_install.check_label(self._job, build.version, self._record.index)
+        torch_install.check_build(self._job, build)
         console.say(f"torch {build.version}, built for {toolkit or 'the CPU'}")
-        self.seal()
+        self.mark_complete()
         if build.devices < gpus:
             raise CannotRunHere(
                 f"needs {gpus} GPU{'s' * (gpus > 1)}; torch {build.version} sees {build.devices}. "
                 f"Is the driver recent enough for {toolkit}?"
             )
 
-    def seal(self) -> None:
-        self._environment.seal(self._seal)
+    def mark_complete(self) -> None:
+        self._environment.mark_complete(self._record)
 
     def _obtain_torch(self) -> dict[str, object]:
-        """What the seal should say of it."""
+        """Return the fields of the install record that describe it."""
         torch, pip = self._job.torch, self._pip
         if torch.from_index:
             index = torch_install.choose_index(torch.indexes, pip)
@@ -168,19 +178,19 @@ class Installation:
         except Unavailable as error:
             console.warn(str(error))
 
-    def _adopt(self, python: Interpreter) -> None:
+    def _use_python(self, python: Interpreter) -> None:
         self.python = python
         self._pip = Pip(python, self._shell, self._context.retry)
         self._shell.env["CCL_PYTHON"] = python.executable
-        self._environment.offer_toolkit()
+        self._environment.expose_cclmatrix()
 
     def _torch_to_install(self) -> Torch:
         torch = self._context.job.torch
         if not torch.from_index:
             return torch
-        handed = self._received.torch
-        request = self._pins.torch or (handed.version if handed else torch.request)
-        preferred = self._pins.index or (handed.index if handed else None)
+        built_on = self._received.torch
+        request = self._pins.torch or (built_on.version if built_on else torch.request)
+        preferred = self._pins.index or (built_on.index if built_on else None)
         indexes = sorted(torch.indexes, key=lambda index: without_logins(index) != preferred)
         return replace(torch, request=request, indexes=tuple(indexes))
 
@@ -188,14 +198,14 @@ class Installation:
         job, shell, state = self._job, self._shell, self._context.paths.state
         if job.torch.request == "preinstalled":
             return pythons.python_with_torch(job.python, shell.env)
-        on_path = shell.which("python3")  # another than before, if `prepare` installed one
+        on_path = shell.which("python3")  # differs from before if `prepare` installed one
         chosen = on_path if on_path and on_path != self._first_on_path else sys.executable
-        model = self._pins.python or self._received.python
+        recorded = self._pins.python or self._received.python
         required = job.python
-        if model and (self._pins.python or self._received.binds_python):
-            required = required or minor_release(model)
+        if recorded and (self._pins.python or self._received.binds_python):
+            required = required or minor_release(recorded)
         found = pythons.nearest_python(
-            describe(chosen, shell.env), model, required, shell.env, state
+            describe(chosen, shell.env), recorded, required, shell.env, state
         )
         if found:
             return found
@@ -220,9 +230,9 @@ class Installation:
         moving_in_ci = console.on_github() and torch.from_index and not torch.exact_version
         return self._context.options.refresh or moving_in_ci
 
-    def _is_as_sealed(self, python: Interpreter, seal: Seal) -> bool:
-        installed = python.packages(self._shell.env) if seal.versions else {}
+    def _matches_record(self, python: Interpreter, record: InstallRecord) -> bool:
+        installed = python.packages(self._shell.env) if record.versions else {}
         return all(
             name in installed and installed[name].version == version
-            for name, version in seal.versions.items()
+            for name, version in record.versions.items()
         )

@@ -1,4 +1,4 @@
-"""What another Python says of itself, its packages and its torch."""
+"""Ask another Python about itself, its packages and its torch, by running probe.py in it."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Package:
         return self.origin is None and self.installer in ("pip", "uv", "virtualenv")
 
     @property
-    def torch_wanted(self) -> SpecifierSet:
+    def required_torch(self) -> SpecifierSet:
         wanted = SpecifierSet()
         for text in self.requires:
             try:
@@ -73,7 +73,7 @@ class Interpreter:
         return same_kind and self.version.removesuffix("t").split(".")[: len(wanted)] == wanted
 
     def packages(self, env: Mapping[str, str]) -> dict[str, Package]:
-        """By canonical name. Of two, the one that an import finds."""
+        """By canonical name. Where a package is installed twice, the copy that is imported."""
         found = (Package(**fields) for fields in _ask(self.executable, "packages", env))
         return {canonicalize_name(package.name): package for package in reversed(list(found))}
 

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import ast
 import re
-from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -15,28 +12,28 @@ from cclmatrix.jobs.install.downloads import network_fault
 from cclmatrix.jobs.install.interpreter import Interpreter, Package
 from cclmatrix.jobs.process.shell import Shell
 from cclmatrix.matrix.plan import minor_release
-from cclmatrix.process import capture
+from cclmatrix.remote.settings import PipConfig
 from cclmatrix.report import console
 from cclmatrix.retry import RetryPolicy, Transient
 
-# A variable outranks every configuration file, and to pip a lone space is an empty list.
+# A variable overrides every configuration file, and pip reads a single space as an empty list.
 _NO_OTHER_SOURCE = {
     "PIP_EXTRA_INDEX_URL": " ",
     "PIP_FIND_LINKS": " ",
     "PIP_CONSTRAINT": " ",
     "PIP_NO_INDEX": "0",
 }
-# Many images forbid bytecode, and then pip and torch compile themselves anew at each start.
+# Many images forbid bytecode, and then pip and torch are compiled again at each start.
 WITH_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
-_OUR_CALLS = WITH_BYTECODE | {
+_INSTALL_ENV = WITH_BYTECODE | {
     "PIP_USER": "0",
     "PIP_REQUIRE_VIRTUALENV": "0",
     "PIP_ROOT_USER_ACTION": "ignore",
 }
 _UNAVAILABLE = re.compile(r"No matching distribution found for ([\w.-]+)")
-# A line or, from newer pips, a name with a paragraph under it.
+# One line or, from newer releases of pip, an error's name with a paragraph under it.
 _ERROR = re.compile(r"^ERROR: .*|^error: .*(?:\n\n.+(?:\n\S.*)?)?|^\S*Error: .*", re.MULTILINE)
-_DRAWING = re.compile(r"[\u00d7\u2500-\u257f]+>?")
+_BOX_DRAWING = re.compile(r"[\u00d7\u2500-\u257f]+>?")
 _UNFETCHED_PAGE = re.compile(r"Could not fetch URL (.*?)(?: - skipping)?$", re.MULTILINE)
 
 
@@ -53,17 +50,7 @@ class Pip:
         self.python = python
         self.shell = shell
         self.retry = retry
-
-    @cached_property
-    def settings(self) -> Mapping[str, str]:
-        """As `pip install` sees them, before we add any."""
-        env = self.shell.env | WITH_BYTECODE
-        listed = capture([*self._command, "config", "list"], env=env).stdout
-        return {
-            name: str(ast.literal_eval(value))
-            for section in ("global", "install", ":env:")
-            for name, value in re.findall(rf"^{section}\.([\w-]+)=(['\"].*)$", listed, re.MULTILINE)
-        }
+        self.config = PipConfig(shell.env, python.prefix)  # the user's, before we add to it
 
     def packages(self) -> dict[str, Package]:
         return self.python.packages(self.shell.env)
@@ -71,7 +58,7 @@ class Pip:
     def add_for_all_steps(self, setting: str, value: str) -> None:
         """Extend one of pip's lists, which a variable alone would replace."""
         variable = f"PIP_{setting.upper().replace('-', '_')}"
-        configured = self.settings.get(setting, "").split()
+        configured = self.config.words(setting)
         self.shell.env[variable] = " ".join(dict.fromkeys([*configured, value]))
 
     def install(self, what: str, *arguments: str, only_from: str | None = None) -> None:
@@ -80,7 +67,7 @@ class Pip:
         command = [*self._command, "install", "--retries=0", f"--log={log}", "--no-input"]
         command += ["--disable-pip-version-check", "--no-warn-script-location"]
         command.append("--no-compile")  # most of torch is never imported
-        env = _OUR_CALLS
+        env = _INSTALL_ENV
         if only_from:
             env = env | _NO_OTHER_SOURCE | {"PIP_INDEX_URL": only_from}
 
@@ -114,7 +101,7 @@ def _explain(what: str, output: str, log: Path) -> CheckFailed | None:
         unfetched = [reason for reason in unfetched if page in reason]
     elif "ResolutionImpossible" not in output:
         unfetched = []  # pip found all that it needed without them
-    errors = [" ".join(_DRAWING.sub("", error).split()) for error in _ERROR.findall(output)]
+    errors = [" ".join(_BOX_DRAWING.sub("", error).split()) for error in _ERROR.findall(output)]
     if fault := network_fault("\n".join([*unfetched, *errors])):
         return Transient(fault)
     if not errors:

@@ -31,33 +31,31 @@ class NoSuchPython(CannotRunHere):
 
 
 def all_pythons(env: Mapping[str, str], state: Path) -> list[Interpreter]:
-    """Each once, though shims and links lead to it by many names."""
+    """Every installation and every environment on PATH, each once."""
     found: dict[tuple[str, str], Interpreter] = {}
-    for python in _that_run([sys.executable, *_on_path(env), *_kept_by_tools(env, state)], env):
+    paths = [sys.executable, *_on_path(env), *_discover("3", env, state)]
+    for python in _working(paths, env):
         found.setdefault((python.prefix, python.version), python)
     return list(found.values())
 
 
 def find_python(request: str, env: Mapping[str, str], state: Path) -> Interpreter | None:
-    series = minor_release(request).removesuffix("t")
-    candidates = [*map(str, _on_path(env)), sys.executable, *map(str, _kept_by_tools(env, state))]
-    # Each costs a process to ask, so first those whose path names the version.
-    candidates.sort(key=lambda path: series not in os.path.realpath(path))
-    return next((found for found in _that_run(candidates, env) if found.satisfies(request)), None)
+    found = _working(_discover(request, env, state), env)
+    return next((python for python in found if python.satisfies(request)), None)
 
 
 def nearest_python(
-    at_hand: Interpreter,
-    model: str | None,
+    default: Interpreter,
+    recorded: str | None,
     required: str | None,
     env: Mapping[str, str],
     state: Path,
 ) -> Interpreter | None:
-    """Of those that are `required`: the very release `model`, else one of its series, else any."""
-    for request in (*((model, minor_release(model)) if model else ()), required):
+    """One that satisfies `required`: the release `recorded`, else its series, else any."""
+    for request in (*((recorded, minor_release(recorded)) if recorded else ()), required):
         found = (
-            at_hand
-            if not request or at_hand.satisfies(request)
+            default
+            if not request or default.satisfies(request)
             else find_python(request, env, state)
         )
         if found and found.satisfies(required):
@@ -66,7 +64,7 @@ def nearest_python(
 
 
 def python_with_torch(request: str | None, env: Mapping[str, str]) -> Interpreter:
-    for python in _that_run(_on_path(env), env):
+    for python in _working(_on_path(env), env):
         if python.has_torch and python.satisfies(request):
             return python
     wanted = f"Python {request}" if request else "a Python"
@@ -120,32 +118,40 @@ def _by_conda(conda: str, request: str, shell: Shell, home: Path, retry: RetryPo
     (prefix / "finished").touch()
 
 
+def _discover(request: str, env: Mapping[str, str], state: Path) -> Iterator[str]:
+    """python-discovery searches PATH and uv's store. We add the folders that are not on PATH."""
+    from python_discovery import iter_interpreters
+
+    folders = os.get_exec_path(env)
+    for parent, pattern in (
+        (env.get("RUNNER_TOOL_CACHE", "/opt/hostedtoolcache"), "Python/3.*/*/bin"),
+        (env.get("PYENV_ROOT", f"{env.get('HOME')}/.pyenv"), "versions/3.*/bin"),
+        ("/opt/python", "cp3*/bin"),  # manylinux images
+        (state / "pythons/uv", "cpython-3.*/bin"),
+        (state / "pythons/conda", "*/finished"),
+    ):
+        with suppress(OSError):
+            found = sorted(Path(parent).glob(pattern), reverse=True)
+            folders += [str(path.parent / "bin") for path in found]
+    # Asking a Python costs a process, so the folders that name the version come first.
+    series = minor_release(request).removesuffix("t")
+    folders.sort(key=lambda folder: "." in series and series not in folder)
+    for python in iter_interpreters(request, env={**env, "PATH": os.pathsep.join(folders)}):
+        yield str(python.executable)
+
+
 def _on_path(env: Mapping[str, str]) -> Iterator[Path]:
+    """With virtual environments, which python-discovery counts as their base interpreter."""
     for folder in filter(None, dict.fromkeys(os.get_exec_path(env))):
         with suppress(OSError):
             programs = Path(folder).glob("python*")
             yield from sorted(path for path in programs if _PROGRAM_NAME.fullmatch(path.name))
 
 
-def _kept_by_tools(env: Mapping[str, str], state: Path) -> Iterator[Path]:
-    home = Path(env.get("HOME", "/"))
-    for folder, pattern in (
-        (env.get("RUNNER_TOOL_CACHE", "/opt/hostedtoolcache"), "Python/3.*/*/bin"),
-        (env.get("PYENV_ROOT", home / ".pyenv"), "versions/3.*/bin"),
-        (env.get("UV_PYTHON_INSTALL_DIR", home / ".local/share/uv/python"), "cpython-3.*/bin"),
-        ("/opt/python", "cp3*/bin"),  # manylinux images
-        (state / "pythons/uv", "cpython-3.*/bin"),
-        (state / "pythons/conda", "*/finished"),
-    ):
-        with suppress(OSError):
-            for found in sorted(Path(folder).glob(pattern), reverse=True):
-                yield found.parent / "bin/python3"
-
-
-def _that_run(paths: Iterable[str | Path], env: Mapping[str, str]) -> Iterator[Interpreter]:
+def _working(paths: Iterable[str | Path], env: Mapping[str, str]) -> Iterator[Interpreter]:
     seen = set()
     for path in map(Path, paths):
-        # Two links to one program are two Pythons when they stand in different environments.
+        # Two links to one program are two Pythons when they are in different environments.
         identity = (os.path.realpath(path.parent), os.path.realpath(path))
         if identity not in seen:
             seen.add(identity)

@@ -1,28 +1,32 @@
-"""Take torch and its companions from one index alone, and then let nothing replace them."""
+"""Install torch and its companions from one index, pin them, and check that the build is right."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
+from cclmatrix.backends import VENDORS
 from cclmatrix.errors import CheckFailed
-from cclmatrix.jobs.install.interpreter import Package
+from cclmatrix.jobs.install.interpreter import Package, TorchBuild
 from cclmatrix.jobs.install.pip import Pip, Unavailable
 from cclmatrix.jobs.state.secrets import without_logins
-from cclmatrix.matrix.plan import DEFAULT_INDEX, Torch
+from cclmatrix.matrix.plan import DEFAULT_INDEX, Job, Torch
 from cclmatrix.report import console
 
 _MOST_STEPS_BACK = 60  # a nightly index holds about that many days
+_WHEEL_TAG = re.compile(r"cpu|xpu|cu\d+|rocm\d+(\.\d+)*")
 
 
 def choose_index(indexes: Sequence[str], pip: Pip) -> str:
-    """The first that answers. The last is not asked: it gets the whole retry schedule instead."""
+    """The first index that answers. The last one is not probed: the install retries it instead."""
     for index in indexes[:-1]:
         reason = None if index == DEFAULT_INDEX else _why_no_answer(index, pip)
         if reason is None:
@@ -32,49 +36,50 @@ def choose_index(indexes: Sequence[str], pip: Pip) -> str:
 
 
 def install_torch(torch: Torch, index: str, pip: Pip) -> dict[str, str]:
-    """Without their dependencies, which that index may lack. Returns the versions by name."""
+    """Install no dependencies, since that index may lack them. Return the versions by name."""
 
     def install(*requirements: str) -> dict[str, Package]:
         source = "pip's default index" if index == DEFAULT_INDEX else without_logins(index)
         pip.install(
             f"{', '.join(requirements)} from {source}",
             *("--no-deps", "--force-reinstall"),
-            *(["--pre"] if torch.request in ("test", "nightly") or _is_nightly(torch) else []),
+            *(["--pre"] if torch.request in ("test", "nightly") or ".dev" in torch.request else []),
             *requirements,
             only_from=None if index == DEFAULT_INDEX else index,
         )
         return pip.packages()
 
-    companions = {_project(text): Requirement(text) for text in torch.companions}
+    companions = {str(canonicalize_name(r.name)): r for r in map(Requirement, torch.companions)}
     installed = install(
         f"torch=={torch.exact_version}" if torch.exact_version else "torch", *torch.companions
     )
-    companions = {name: wish for name, wish in companions.items() if name in installed}
+    # A companion with an environment marker may not have been installed.
+    companions = {name: companions[name] for name in companions if name in installed}
 
-    def clashes(name: str) -> bool:
-        return not installed[name].torch_wanted.contains(installed["torch"].version, True)
+    def conflicts(name: str) -> bool:
+        return not installed[name].required_torch.contains(installed["torch"].version, True)
 
     if not torch.exact_version:
         # A companion's nightly is often built a day behind torch's.
-        for name in filter(clashes, companions):
+        for name in filter(conflicts, companions):
             with suppress(Unavailable):
-                installed = install(f"torch{installed[name].torch_wanted}")
-    for name, wish in companions.items():
+                installed = install(f"torch{installed[name].required_torch}")
+    for name, requirement in companions.items():
         for _ in range(_MOST_STEPS_BACK):
-            if not clashes(name):
+            if not conflicts(name):
                 break
-            wish.specifier &= f"!={installed[name].version}"
+            requirement.specifier &= f"!={installed[name].version}"
             try:
-                installed = install(str(wish))
+                installed = install(str(requirement))
             except Unavailable:
                 break
-        if clashes(name):
+        if conflicts(name):
             raise CheckFailed(f"the index has no {name} for torch {installed['torch'].version}")
     return {name: installed[name].version for name in ("torch", *companions)}
 
 
 def constrain(versions: Mapping[str, str], path: Path, pip: Pip, *, builds_too: bool) -> None:
-    """Hold every later install to `versions`: ours, the scripts', and those of isolated builds."""
+    """Pin `versions` for every later install: ours, the scripts' and those of isolated builds."""
     if not versions:
         return
     path.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))
@@ -86,7 +91,7 @@ def constrain(versions: Mapping[str, str], path: Path, pip: Pip, *, builds_too: 
 
 
 def still_available(versions: Mapping[str, str], pip: Pip) -> dict[str, str]:
-    """Asks for wheels alone, so that no stranger's setup.py runs for a name in a lock."""
+    """The pins that can be installed. Only wheels count, so that a lock can run no setup.py."""
     available = dict(versions)
     while available:
         try:
@@ -102,12 +107,52 @@ def still_available(versions: Mapping[str, str], pip: Pip) -> dict[str, str]:
     return available
 
 
-def _project(requirement: str) -> str:
-    return canonicalize_name(Requirement(requirement).name)
+def check_label(job: Job, version: str, index: str | None) -> None:
+    """Check what the version alone shows, before gigabytes of dependencies are fetched."""
+    found = Version(version)
+    wanted = job.torch.exact_version
+    if wanted and not SpecifierSet(f"=={wanted}").contains(found, prereleases=True):
+        raise CheckFailed(f"wrong torch: the job needs {wanted}, and has {version}")
+    if job.torch.request == "nightly" and not found.is_devrelease:
+        raise CheckFailed(f"wrong torch: the job needs a nightly, and has the release {version}")
+    tag = _wheel_tag(version)
+    if tag is None or f"{tag}.".startswith(f"{job.wheel_tag}."):
+        return
+    # Any build runs Gloo on the CPU, so a CPU target takes what the user's own pip or Python has.
+    if job.toolkit or not (job.backend.vendor or index in (DEFAULT_INDEX, None)):
+        raise CheckFailed(f"wrong torch build: the job needs {job.wheel_tag}, and has {version}")
 
 
-def _is_nightly(torch: Torch) -> bool:
-    return ".dev" in torch.request
+def check_build(job: Job, build: TorchBuild) -> None:
+    """PyPI's wheels and vendors' images have no label, so ask torch what it was built for."""
+    vendor = job.vendor
+    if vendor is None:
+        return
+    wanted = job.toolkit.version if job.toolkit else ""
+    found = build.toolkits.get(vendor.version_attribute)
+    # Trust a label where there is one: HIP's version is not always ROCm's.
+    if found and (not wanted or _wheel_tag(build.version) or _series(found) == _series(wanted)):
+        return
+    raise CheckFailed(
+        f"wrong torch build: the job needs {f'{vendor.toolkit_title} {wanted}'.strip()}, "
+        f"and torch {build.version} is built for {toolkit_of(build) or 'the CPU alone'}"
+    )
+
+
+def toolkit_of(build: TorchBuild) -> str | None:
+    for vendor in VENDORS:
+        if version := build.toolkits.get(vendor.version_attribute):
+            return f"{vendor.toolkit_title} {version}"
+    return None
+
+
+def _wheel_tag(version: str) -> str | None:
+    tag = _WHEEL_TAG.match(Version(version).local or "")
+    return tag[0] if tag else None
+
+
+def _series(version: str) -> list[str]:
+    return version.split(".")[:2]
 
 
 def _why_no_answer(index: str, pip: Pip) -> str | None:
@@ -119,27 +164,7 @@ def _why_no_answer(index: str, pip: Pip) -> str | None:
     if index.startswith("file://"):
         page = Path(url2pathname(index.removeprefix("file://")), "torch")
         return None if page.is_dir() else "it has no folder for torch"
-    hurried = replace(
+    quick_retry = replace(
         pip.retry, delay=min(pip.retry.delay, 0.5), max_delay=min(pip.retry.max_delay, 2)
     )
-    with _by_pips_route(pip):
-        return why_no_answer(index, hurried)
-
-
-@contextmanager
-def _by_pips_route(pip: Pip) -> Iterator[None]:
-    """Lend our own HTTP client the proxy and certificates that pip will use."""
-    route = {
-        name: value for name, value in pip.shell.env.items() if name.lower().endswith("_proxy")
-    }
-    if proxy := pip.settings.get("proxy"):
-        route |= {"http_proxy": proxy, "https_proxy": proxy}
-    if bundle := pip.settings.get("cert") or pip.shell.env.get("REQUESTS_CA_BUNDLE"):
-        route["REQUESTS_CA_BUNDLE"] = bundle
-    before = dict(os.environ)
-    os.environ.update(route)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
+    return why_no_answer(index, quick_retry, pip.config.network_env)

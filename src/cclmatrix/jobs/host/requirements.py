@@ -1,4 +1,4 @@
-"""What a job needs that this machine lacks. Found in a moment, before any download."""
+"""What a job needs that this machine lacks. It is checked before any download."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator
 
-from cclmatrix.jobs.host.machine import Machine
+from cclmatrix.jobs.host.machine import LocalMachine
 from cclmatrix.jobs.host.slurm import goes_through_slurm
 from cclmatrix.jobs.install.pythons import NoSuchPython, python_with_torch
 from cclmatrix.matrix.plan import Job
@@ -14,29 +14,29 @@ from cclmatrix.ranks.choice import shared_memory_needed
 from cclmatrix.report import console
 
 
-def what_is_lacking(job: Job, machine: Machine, *, container: bool = True) -> list[str]:
-    """Each as "needs this; found that"."""
+def what_is_lacking(job: Job, machine: LocalMachine, *, container: bool = True) -> list[str]:
+    """Each reason has the form "needs this; found that"."""
     return list(_lacks(job, machine, container and job.container is not None))
 
 
-def _lacks(job: Job, machine: Machine, in_container: bool) -> Iterator[str]:
+def _lacks(job: Job, machine: LocalMachine, in_container: bool) -> Iterator[str]:
     if not (job.smoke or job.run or console.on_github()):
         yield "needs GitHub, since it has no steps but `before` and `after`"
     if goes_through_slurm(job, machine):
         if not machine.has_slurm:
             yield f"needs Slurm for its {job.nodes} nodes; found no salloc, srun and scancel"
     elif job.gpus and (vendor := job.vendor):
-        survey = machine.gpus[vendor]
-        if len(survey.usable) < job.gpus:
+        inventory = machine.gpus[vendor]
+        if len(inventory.usable) < job.gpus:
             others = (s for s in machine.gpus.values() if s.usable and s.vendor != vendor)
-            found = ", and ".join([str(survey), *(f"of {s.vendor.name}'s {s}" for s in others)])
-            hint = f". Try --ranks {len(survey.usable)}" if survey.usable else ""
+            found = ", and ".join([str(inventory), *(f"of {s.vendor.name}'s {s}" for s in others)])
+            hint = f". Try --ranks {len(inventory.usable)}" if inventory.usable else ""
             yield f"needs {job.gpus} {vendor.name} GPU{'s' * (job.gpus > 1)}; found {found}{hint}"
             return
     if in_container:
         if not machine.engine.program:
             yield (
-                f"needs docker or podman for its image; {machine.engine.remark}. "
+                f"needs docker or podman for its image; {machine.engine.detail}. "
                 "--no-container runs it on the host"
             )
         return
@@ -50,7 +50,7 @@ def _lacks(job: Job, machine: Machine, in_container: bool) -> Iterator[str]:
             yield str(error)
 
 
-def _lack_of_shared_memory(job: Job, machine: Machine) -> Iterator[str]:
+def _lack_of_shared_memory(job: Job, machine: LocalMachine) -> Iterator[str]:
     disabled = job.env.get("NCCL_SHM_DISABLE", os.environ.get("NCCL_SHM_DISABLE")) == "1"
     if disabled or job.backend.torch_name != "nccl" or goes_through_slurm(job, machine):
         return

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from cclmatrix.jobs.fitness import what_is_lacking
-from cclmatrix.jobs.host.machine import Machine
+from cclmatrix.jobs.host.machine import LocalMachine
+from cclmatrix.jobs.host.requirements import what_is_lacking
 from cclmatrix.jobs.install.interpreter import Interpreter
 from cclmatrix.jobs.install.pythons import all_pythons
 from cclmatrix.jobs.state.paths import state_folder
@@ -17,20 +17,20 @@ from cclmatrix.report import console
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobFitness:
+class JobStatus:
     id: str
     lacks: list[str]
     notes: list[str]
 
 
-class Checkup:
+class DoctorReport:
     def __init__(self, plan: Plan | None) -> None:
-        self._machine = Machine()
+        self._machine = LocalMachine()
         state = state_folder(plan.root if plan else Path.cwd(), None)
         self._pythons = all_pythons(os.environ, state)
-        self._jobs: dict[str, JobFitness] = {}
+        self._jobs: dict[str, JobStatus] = {}
         for job in plan.jobs.values() if plan else ():
-            self._jobs[job.id] = self._fitness(job)
+            self._jobs[job.id] = self._status(job)
 
     def show(self) -> None:
         console.table(("This machine", ""), self._machine_rows())
@@ -59,25 +59,28 @@ class Checkup:
     def _machine_rows(self) -> Iterator[Sequence[str]]:
         machine, hardware = self._machine, self._machine.hardware
         yield "System", f"{hardware.system}, {hardware.architecture}, {hardware.cpus} CPUs"
-        for vendor, survey in machine.gpus.items():
-            driver = survey.usable[0].driver if survey.usable else None
-            yield f"{vendor.name} GPUs", f"{survey}, driver {driver}" if driver else str(survey)
+        for vendor, inventory in machine.gpus.items():
+            driver = inventory.usable[0].driver if inventory.usable else None
+            yield (
+                f"{vendor.name} GPUs",
+                f"{inventory}, driver {driver}" if driver else str(inventory),
+            )
         free = machine.shared_memory
         yield "Shared memory", "no /dev/shm" if free is None else f"{free >> 20} MiB free"
         engine = machine.engine
-        yield "Containers", engine.remark if engine.program else f"no engine: {engine.remark}"
+        yield "Containers", engine.detail if engine.program else f"no engine: {engine.detail}"
         yield "Slurm", "on PATH" if machine.has_slurm else "not on PATH"
         for position, python in enumerate(self._pythons):
             yield "" if position else "Pythons", _python_row(python)
 
-    def _fitness(self, job: Job) -> JobFitness:
+    def _status(self, job: Job) -> JobStatus:
         lacks = what_is_lacking(job, self._machine)
         if not lacks:
             lacks = [f"its need {need} cannot" for need in job.needs if self._jobs[need].lacks]
         notes = [f"disabled in CI: {job.disabled}"] if job.disabled else []
         if not job.container and not any(python.satisfies(job.python) for python in self._pythons):
             notes.append(f"Python {job.python} is not here: conda or uv will fetch it")
-        return JobFitness(id=job.id, lacks=lacks, notes=notes)
+        return JobStatus(id=job.id, lacks=lacks, notes=notes)
 
 
 def _python_row(python: Interpreter) -> str:
