@@ -30,6 +30,7 @@ def test_files_and_variables_override_each_other_as_they_do_in_pip(tmp_path, cho
     env = {"HOME": str(tmp_path), "XDG_CONFIG_DIRS": f"{tmp_path}/xdg", "PIP_CERT": "/ca.pem"}
     env |= {"PIP_CONFIG_FILE": f"{tmp_path}/chosen.conf"} if chosen else {}
     pips = json.loads(subprocess.check_output([sys.executable, "-c", ASK_PIP], env=env))
+    pips["proxy"] = pips["proxy"] or None  # its default depends on the release
     ours = PipConfig(env)
     assert pips == {
         "index_url": ours.indexes[0],
@@ -37,7 +38,7 @@ def test_files_and_variables_override_each_other_as_they_do_in_pip(tmp_path, cho
         "pre": ours.is_on("pre"),
         "find_links": ours.words("find-links"),
         "timeout": float(ours.values["timeout"]),
-        "proxy": ours.network_env.get("https_proxy", ""),
+        "proxy": ours.network_env.get("https_proxy"),
         "cert": ours.network_env["SSL_CERT_FILE"],
     }
 
