@@ -67,16 +67,16 @@ class RunArtifact(Reply):
     digest: str | None = None  # sha256:..., from upload-artifact v4 on
 
 
-class _Commit(Reply):
+class _CommitId(Reply):
     sha: str
 
 
 class _Pull(Reply):
-    head: _Commit
+    head: _CommitId
 
 
 class _Commit(Reply):
-    parents: tuple[_Commit, ...]
+    parents: tuple[_CommitId, ...]
 
 
 class _Annotation(Reply):

@@ -33,7 +33,7 @@ class NoSuchPython(CannotRunHere):
 def all_pythons(env: Mapping[str, str], state: Path) -> list[Interpreter]:
     """Every installation and every environment on PATH, each once."""
     found: dict[tuple[str, str], Interpreter] = {}
-    paths = [sys.executable, *_on_path(env), *_discover("3", env, state)]
+    paths: list[str | Path] = [sys.executable, *_on_path(env), *_discover("3", env, state)]
     for python in _working(paths, env):
         found.setdefault((python.prefix, python.version), python)
     return list(found.values())
