@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
+from cclmatrix.backends import VENDORS
 from cclmatrix.jobs.state.lock import Lock
 from cclmatrix.jobs.state.options import Pins
 from cclmatrix.jobs.state.secrets import MASK
@@ -21,7 +22,8 @@ _OF_THAT_MACHINE = re.compile(
     r"|HOSTID|ADDR|PORT|GID_INDEX|OVERRIDE_GFX_VERSION)(_|$)"
 )
 _PLAIN_SETTING = re.compile(r"[\w.,:^=+ -]*", re.ASCII)
-_PART_OF_TORCH = re.compile(r"nvidia-|cuda-|rocm|intel-|onemkl-|oneccl|(pytorch-)?triton|sympy$")
+_RUNTIME_PACKAGES = "|".join(name for vendor in VENDORS for name in vendor.runtime_packages)
+_PART_OF_TORCH = re.compile(rf"{_RUNTIME_PACKAGES}|(pytorch-)?triton|sympy$")
 _STEERS_A_TOOL = re.compile(r"(PIP|UV|GIT|LD|BASH)_|PYTHON(PATH|HOME|STARTUP)$|PATH$")
 
 

@@ -11,14 +11,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from cclmatrix.backends import AMD, INTEL, NVIDIA, VENDORS, Vendor
+from cclmatrix.backends import AMD, NVIDIA, VENDORS, Vendor
 from cclmatrix.errors import CclmatrixError
 from cclmatrix.jobs.state.lock import Gpu, Hardware
 from cclmatrix.process import capture
 from cclmatrix.records import as_line
 
 ENGINE_VARIABLE = "CCLMATRIX_ENGINE"
-_INTEL_PCI_VENDOR = "0x8086"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +46,8 @@ class LocalMachine:
 
     @cached_property
     def gpus(self) -> dict[Vendor, GpuInventory]:
-        found = {NVIDIA: _nvidia_gpus(), AMD: self._amd_gpus(), INTEL: self._intel_gpus()}
-        return {vendor: _visible(found[vendor]) for vendor in VENDORS}
+        found = {NVIDIA: _nvidia_gpus(), AMD: self._amd_gpus()}
+        return {v: _visible(found.get(v) or self._render_nodes(v)) for v in VENDORS}
 
     @cached_property
     def shared_memory(self) -> int | None:
@@ -115,14 +114,14 @@ class LocalMachine:
                 name = _read(self._filesystem / "sys/class/drm" / render / "device/product_name")
                 yield f"{name} gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}".strip()
 
-    def _intel_gpus(self) -> GpuInventory:
+    def _render_nodes(self, vendor: Vendor) -> GpuInventory:
         gpus = (
-            Gpu(vendor=INTEL.name, model=f"device {_read(card / 'device/device')}")
+            Gpu(vendor=vendor.name, model=f"device {_read(card / 'device/device')}")
             for card in sorted(self._filesystem.glob("sys/class/drm/renderD*"))
-            if _read(card / "device/vendor") == _INTEL_PCI_VENDOR
+            if _read(card / "device/vendor") == vendor.pci_id
             and _may_use(self._filesystem / "dev/dri" / card.name)
         )
-        return GpuInventory(vendor=INTEL, usable=tuple(gpus))
+        return GpuInventory(vendor=vendor, usable=tuple(gpus))
 
 
 def _nvidia_gpus() -> GpuInventory:

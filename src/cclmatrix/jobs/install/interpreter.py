@@ -12,6 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from cclmatrix.backends import VENDORS
 from cclmatrix.errors import CheckFailed
 from cclmatrix.process import capture
 
@@ -78,7 +79,9 @@ class Interpreter:
         return {canonicalize_name(package.name): package for package in reversed(list(found))}
 
     def torch_build(self, env: Mapping[str, str]) -> TorchBuild:
-        return TorchBuild(**_ask(self.executable, "torch_build", env, _IMPORT_SECONDS))
+        vendors = (f"{vendor.version_attribute}:{vendor.device}" for vendor in VENDORS)
+        question = " ".join(["torch_build", *vendors])
+        return TorchBuild(**_ask(self.executable, question, env, _IMPORT_SECONDS))
 
 
 def describe(executable: str | Path, env: Mapping[str, str]) -> Interpreter:
@@ -88,7 +91,7 @@ def describe(executable: str | Path, env: Mapping[str, str]) -> Interpreter:
 def _ask(
     executable: str | Path, question: str, env: Mapping[str, str], timeout: float = 120
 ) -> Any:
-    answer = capture([executable, _PROBE, question], env=env, timeout=timeout)
+    answer = capture([executable, _PROBE, *question.split()], env=env, timeout=timeout)
     try:
         return json.loads(answer.stdout.strip().rpartition("\n")[2])
     except ValueError:

@@ -43,10 +43,12 @@ def packages() -> "list[dict[str, object]]":
     ]
 
 
-def torch_build() -> "dict[str, object]":
+def torch_build(*vendors: str) -> "dict[str, object]":
+    """Each of `vendors` is an attribute of torch.version and a device type, as in `hip:cuda`."""
     torch = importlib.import_module("torch")
-    toolkits = {name: getattr(torch.version, name, None) for name in ("cuda", "hip", "xpu")}
-    device = "xpu" if toolkits["xpu"] else "cuda" if any(toolkits.values()) else None
+    devices = dict(vendor.split(":") for vendor in vendors)
+    toolkits = {name: getattr(torch.version, name, None) for name in devices}
+    device = next((devices[name] for name in devices if toolkits[name]), None)
     try:
         library = ".".join(map(str, torch.cuda.nccl.version()))
     except Exception:
@@ -60,5 +62,5 @@ def torch_build() -> "dict[str, object]":
 
 
 if __name__ == "__main__":
-    print("\n" + json.dumps(globals()[sys.argv[1]]()), flush=True)
+    print("\n" + json.dumps(globals()[sys.argv[1]](*sys.argv[2:])), flush=True)
     os._exit(0)  # torch takes half a second to unload

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from cclmatrix.backends import VENDORS
+from cclmatrix.backends import MOST_SPECIFIC_FIRST, WHEEL_TAG
 from cclmatrix.errors import CheckFailed
 from cclmatrix.jobs.install.interpreter import Package, TorchBuild
 from cclmatrix.jobs.install.pip import Pip, Unavailable
@@ -22,7 +21,6 @@ from cclmatrix.matrix.plan import DEFAULT_INDEX, Job, Torch
 from cclmatrix.report import console
 
 _MOST_STEPS_BACK = 60  # a nightly index holds about that many days
-_WHEEL_TAG = re.compile(r"cpu|xpu|cu\d+|rocm\d+(\.\d+)*")
 
 
 def choose_index(indexes: Sequence[str], pip: Pip) -> str:
@@ -140,14 +138,14 @@ def check_build(job: Job, build: TorchBuild) -> None:
 
 
 def toolkit_of(build: TorchBuild) -> str | None:
-    for vendor in VENDORS:
+    for vendor in MOST_SPECIFIC_FIRST:
         if version := build.toolkits.get(vendor.version_attribute):
             return f"{vendor.toolkit_title} {version}"
     return None
 
 
 def _wheel_tag(version: str) -> str | None:
-    tag = _WHEEL_TAG.match(Version(version).local or "")
+    tag = WHEEL_TAG.match(Version(version).local or "")
     return tag[0] if tag else None
 
 

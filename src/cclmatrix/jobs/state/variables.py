@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cclmatrix.backends import VENDORS
 from cclmatrix.errors import BadInput
 from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.jobs.state.secrets import Secrets
@@ -16,9 +17,8 @@ from cclmatrix.report import console
 VARS_VARIABLE = "CCL_VARS"
 # The collective libraries' settings, which a lock records and a container inherits.
 SETTING_PREFIXES = (
-    *("NCCL_", "RCCL_", "GLOO_", "TORCH_NCCL_", "TORCH_DISTRIBUTED_", "TORCH_FR_", "PYTORCH_"),
-    *("HSA_", "UCX_", "FI_", "ZE_", "CUDA_VISIBLE_", "HIP_VISIBLE_", "ROCR_VISIBLE_"),
-    *("CUDA_DEVICE_", "CUDA_LAUNCH_", "OMP_NUM_THREADS"),
+    *("GLOO_", "TORCH_DISTRIBUTED_", "TORCH_FR_", "PYTORCH_", "UCX_", "FI_", "OMP_NUM_THREADS"),
+    *(prefix for vendor in VENDORS for prefix in vendor.setting_prefixes),
 )
 
 

@@ -7,25 +7,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from cclmatrix.backends import AMD, NVIDIA, Vendor
+from cclmatrix.backends import MOST_SPECIFIC_FIRST, Vendor
 from cclmatrix.errors import Place
 from cclmatrix.expressions.evaluate import Context
 from cclmatrix.gha.model import GitHubJob, child, entries, image_of, is_hosted
 from cclmatrix.lint.rule import LintedWorkflow, LintFinding, LintRule, evaluated_text
 
 _SETS_IT = re.compile(r"""--shm-size|--ipc[= ]+["']?host|/dev/shm""")
-_IMAGES = {
-    AMD: re.compile(r"rocm", re.I),
-    NVIDIA: re.compile(r"cuda|nvidia|nvcr\.io|cu1\d\d", re.I),
-}
-_DEVICES = {
-    AMD: re.compile(r"/dev/kfd|amd\.com/gpu|--runtime[= ]amd|--privileged"),
-    NVIDIA: re.compile(
-        r"--gpus|--runtime[= ]nvidia|nvidia\.com/gpu|NVIDIA_VISIBLE_DEV|/dev/nvidia"
-    ),
-}
+_IMAGES = {vendor: re.compile(vendor.image_pattern, re.I) for vendor in MOST_SPECIFIC_FIRST}
+_DEVICES = {vendor: re.compile(vendor.device_flag_pattern) for vendor in MOST_SPECIFIC_FIRST}
 _GPU_LABEL = re.compile(
-    r"gpu|cuda|rocm|nvidia|gfx\d|mi[1-4]\d\d|\b(?:[abhv][12]00|a10g?|l4|l40s?|t4)\b", re.I
+    r"[gx]pu|cuda|rocm|nvidia|gfx\d|mi[1-4]\d\d|\b(?:[abhv][12]00|a10g?|l4|l40s?|t4)\b", re.I
 )
 _USES_A_GPU = re.compile(r"nvidia-smi|rocm-smi|amd-smi|rocminfo|torchrun|torch\.cuda|pytest")
 _ONLY_COMPILES = re.compile(r"build|compil|wheel|lint|docs?\b", re.I)
@@ -142,5 +134,6 @@ def _script_containers(job: GitHubJob) -> Iterator[GpuContainer]:
 
 
 def _vendor_by_flags(flags: str) -> Vendor | None:
-    flags = flags.replace("--privileged", "")
+    # Neither tells a vendor. /dev/dri is also passed for video and for Vulkan.
+    flags = re.sub("--privileged|/dev/dri", "", flags)
     return next((vendor for vendor, pattern in _DEVICES.items() if pattern.search(flags)), None)

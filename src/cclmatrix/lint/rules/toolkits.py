@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cclmatrix.backends import AMD, NVIDIA, Vendor
+from cclmatrix.backends import MOST_SPECIFIC_FIRST, WHEEL_TAG, Vendor
 from cclmatrix.errors import Place
 from cclmatrix.expressions.evaluate import Context, holds
 from cclmatrix.expressions.values import as_text
@@ -16,11 +16,11 @@ from cclmatrix.yamlfile import Node, Scalar
 
 _HOST = "download.pytorch.org"
 _INDEX = re.compile(r"#.*|download\.pytorch\.org/whl/(?:(?:nightly|test)/)?([\w.${]+)")
-_WHEEL_TAG = re.compile(r"cpu|cu\d+|rocm[\d.]*\d")
 _VERSION = re.compile(r"\d+(\.\d+)*")
 _IMAGE_VERSIONS = {
-    AMD: re.compile(r"rocm[-_]?(\d+\.\d+)|^rocm/dev-[^:]*:(\d+\.\d+)"),
-    NVIDIA: re.compile(r"cuda[-_:]?(\d+\.\d+)"),
+    vendor: re.compile(vendor.image_version_pattern)
+    for vendor in MOST_SPECIFIC_FIRST
+    if vendor.image_version_pattern
 }
 
 
@@ -42,7 +42,7 @@ def _torch_index_mismatch(linted: LintedWorkflow) -> Iterator[LintFinding]:
             toolkit = _toolkit(job, context)
             tags = dict(_index_tags(job, context)) if toolkit else {}
             # A script may choose among several indexes, or compute one.
-            if not toolkit or not all(map(_WHEEL_TAG.fullmatch, tags)):
+            if not toolkit or not all(map(WHEEL_TAG.fullmatch, tags)):
                 continue
             if tags and not any(map(toolkit.has_tag, tags)):
                 tag = min(tags, key=lambda tag: not tag.startswith(toolkit.vendor.wheel_prefix))
@@ -90,7 +90,7 @@ def _toolkit(job: GitHubJob, context: Context) -> _Toolkit | None:
         *stated,
         *((v, values.get("gpuarchversion")) for v, _ in stated),
         *((v, values.get(v.toolkit + end)) for v in _IMAGE_VERSIONS for end in ("", "version")),
-        *((v, m[1] or m[2]) for v, p in _IMAGE_VERSIONS.items() if (m := p.search(image))),
+        *((v, m[m.lastindex or 0]) for v, p in _IMAGE_VERSIONS.items() if (m := p.search(image))),
     ]
     for vendor, version in candidates:
         if isinstance(version, str) and _VERSION.fullmatch(version):
