@@ -1,5 +1,7 @@
+import functools
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -26,6 +28,10 @@ def pytest_runtest_setup(item):
         pytest.skip("no GPU here")
 
 
+@functools.cache
 def _has_gpu():
-    nvidia = shutil.which("nvidia-smi") and any(Path("/dev").glob("nvidia[0-9]*"))
-    return bool(nvidia) or Path("/dev/kfd").exists()
+    """On the GPU rig too. torch is not asked, because most tests never import it."""
+    nvidia = shutil.which("nvidia-smi") and subprocess.run(
+        ["nvidia-smi", "-L"], capture_output=True
+    )
+    return bool(nvidia and nvidia.returncode == 0) or Path("/dev/kfd").exists()
