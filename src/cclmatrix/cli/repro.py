@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     "--unpin", multiple=True, metavar="PACKAGE", help="Let this package take another version."
 )
 @click.option("--ranks", type=click.IntRange(min=1), metavar="N", help="Use N ranks, not CI's.")
+@click.option("--share-gpus", is_flag=True, help="Keep CI's ranks, and let several use one GPU.")
 @click.option("--no-container", is_flag=True, help="Run on this host, not in the job's image.")
 @click.option("--shell", is_flag=True, help="Prepare the job, then open a shell in it.")
 @click.option("--dry-run", is_flag=True, help="Show the lock and how this machine differs.")
@@ -50,6 +51,7 @@ def command(
     reuse_wheels: bool | None,
     unpin: tuple[str, ...],
     ranks: int | None,
+    share_gpus: bool,
     no_container: bool,
     shell: bool,
     dry_run: bool,
@@ -89,7 +91,7 @@ def command(
         here=here,
         reuse_wheels=not here if reuse_wheels is None else reuse_wheels,
         unpinned=unpin,
-        options=RunOptions(container=not no_container, shell=shell, ranks=ranks),
+        options=RunOptions(container=not no_container, shell=shell, ranks=ranks, share_gpus=share_gpus),
     )
     reproduction.introduce()
     if dry_run:

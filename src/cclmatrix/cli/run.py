@@ -30,6 +30,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
     metavar="N",
     help="Use N ranks, on a machine with fewer GPUs than CI's.",
 )
+@click.option("--share-gpus", is_flag=True, help="Keep CI's ranks, and let several use one GPU.")
 @click.option(
     "--seed",
     type=click.IntRange(0, MAX_SEED),
@@ -56,6 +57,7 @@ def command(
     shell: bool,
     refresh: bool,
     ranks: int | None,
+    share_gpus: bool,
     seed: int | None,
     artifacts: Path | None,
     results: Path | None,
@@ -89,6 +91,7 @@ def command(
         shell=shell,
         refresh=refresh,
         ranks=ranks,
+        share_gpus=share_gpus,
         seed=seed,
         artifacts=artifacts,
         results=results,

@@ -23,7 +23,9 @@ from cclmatrix.jobs.state.lock import InstalledTorch, Phase
 from cclmatrix.jobs.state.results import mask_reports
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.matrix.plan import SmokeRun
+from cclmatrix.ranks.sharing import check_can_share, with_shared_gpus
 from cclmatrix.report import console
+from cclmatrix.startup import search_path_with_hook
 
 _SUMMARY_VARIABLE = "GITHUB_STEP_SUMMARY"
 _DIAGNOSIS_SECONDS = 15  # past its own deadline, for the suite to say which rank is late
@@ -39,9 +41,7 @@ def execute(
     paths = context.paths
     supervisor = JobSupervisor(secrets, seconds)
     shell = Shell(supervisor, root=context.root, env=_initial_env(context), scratch=paths.scratch)
-    execution = _Execution(
-        context, lock_writer, shell, slurm.goes_through_slurm(context.job, machine)
-    )
+    execution = _Execution(context, lock_writer, shell, machine)
     try:
         execution.run()
     finally:
@@ -57,13 +57,14 @@ def execute(
 
 class _Execution:
     def __init__(
-        self, context: RunContext, lock_writer: LockWriter, shell: Shell, through_slurm: bool
+        self, context: RunContext, lock_writer: LockWriter, shell: Shell, machine: Machine
     ) -> None:
         self._context = context
         self._job = context.job
         self._lock_writer = lock_writer
         self._shell = shell
-        self._through_slurm = through_slurm
+        self._machine = machine
+        self._through_slurm = slurm.goes_through_slurm(context.job, machine)
         self._installation: Installation | None = None
 
     def run(self) -> None:
@@ -71,6 +72,7 @@ class _Execution:
         leftovers = artifacts.wheels_before(self._context)
         installation = self._install()
         assert installation.python
+        self._share_gpus_if_needed(installation.torch)
 
         allocation = slurm.Allocation()
         if self._through_slurm:
@@ -138,6 +140,19 @@ class _Execution:
         installation.mark_complete()
         self.record_environment()
         return installation
+
+    def _share_gpus_if_needed(self, torch: InstalledTorch | None) -> None:
+        job, shell = self._job, self._shell
+        if not (self._context.options.share_gpus and job.gpus and job.vendor):
+            return
+        gpus = len(self._machine.gpus[job.vendor].usable)
+        if 0 < gpus < self._context.unshared_gpus:
+            if torch:
+                check_can_share(job.backend, torch.library)
+            shell.env = with_shared_gpus(shell.env, gpus)
+            shell.env["PYTHONPATH"] = search_path_with_hook(shell.env)  # for torchrun's ranks
+            self._lock_writer.update(shared_gpus=gpus)
+            console.say(f"{job.ranks} ranks share {gpus} GPU{'s' * (gpus > 1)}")
 
     def _smoke(self, title: str, run: SmokeRun, python: str, allocation: slurm.Allocation) -> None:
         supervisor = self._shell.supervisor

@@ -86,6 +86,7 @@ def commands_to_reproduce(context: RunContext) -> tuple[str, ...]:
     job, options, run_url = context.job, context.options, context.source.run_url
     flags = [f"--seed {context.seed}"] if job.smoke else []
     flags += [f"--ranks {options.ranks}"] if options.ranks else []
+    flags += ["--share-gpus"] if options.share_gpus else []
     if job.container and not options.container and not console.on_github():
         flags.append("--no-container")
     today = " ".join([f"nox -s {job.id}", *(["--", *flags] if flags else [])])

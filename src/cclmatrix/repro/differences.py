@@ -71,6 +71,7 @@ def _inputs(lock: Lock) -> dict[str, object]:
         "cclmatrix": lock.cclmatrix,
         "image": lock.image.exact_name if lock.image else None,
         "ranks": lock.ranks,
+        "shared GPUs": lock.shared_gpus or None,
         "seed": lock.seed,
         **{f"${name}": value for name, value in {**lock.env, **lock.settings}.items()},
     }

@@ -82,6 +82,8 @@ class Reproduction:
         ranks = self.options.ranks or (lock.ranks if overridden else None)
         state = self.folder / "jobs"
         options = replace(self.options, state=state, seed=lock.seed, ranks=ranks, pins=pins)
+        if lock.shared_gpus:
+            options = replace(options, share_gpus=True)
         if not self.here:  # the token that fetched someone's code is not for that code
             options = replace(options, hidden_variables=tuple(TOKEN_VARIABLES))
         self._check_machine(plan, options)

@@ -27,6 +27,7 @@ class RunContext:
     paths: JobPaths
     source: Source
     seed: int
+    unshared_gpus: int = 0  # what the job needs without --share-gpus, which makes `job.gpus` one
     image: Image | None = None
 
     @property
@@ -36,8 +37,13 @@ class RunContext:
 
 def make_context(plan: Plan, job_id: str, options: RunOptions, source: Source) -> RunContext:
     job = plan.job(job_id)
+    if options.ranks is not None:
+        job = _with_ranks(job, options.ranks)
+    if options.share_gpus and job.gpus and job.nodes > 1:
+        raise BadInput(f"--share-gpus is for jobs on one machine, and {job.id} has {job.nodes}.")
     return RunContext(
-        job=job if options.ranks is None else _with_ranks(job, options.ranks),
+        job=replace(job, gpus=min(job.gpus, 1)) if options.share_gpus else job,
+        unshared_gpus=job.gpus,
         needs=tuple(map(plan.job, job.needs)),
         root=plan.root,
         retry=plan.retry,

@@ -112,6 +112,7 @@ class Lock(Document):
     settings: dict[Line, str] = Field(default_factory=dict)  # NCCL_*, GLOO_* and the like
     hardware: Hardware
     ranks: int = Field(ge=1)
+    shared_gpus: int = Field(0, ge=0)  # how many the ranks shared; 0 if each had its own
     seed: int = Field(ge=0, le=MAX_SEED)
     steps: tuple[StepTime, ...] = ()
 

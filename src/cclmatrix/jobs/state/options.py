@@ -27,6 +27,7 @@ class RunOptions:
     shell: bool = False
     refresh: bool = False
     ranks: int | None = None
+    share_gpus: bool = False
     seed: int | None = None
     artifacts: Path | None = None  # holds <need id>/; given this, no need is run
     results: Path | None = None
