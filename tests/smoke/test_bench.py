@@ -42,6 +42,11 @@ def saved(tmp_path_factory):
     return result.stdout, report
 
 
+def test_shared_gpus_are_refused():
+    result = CliRunner().invoke(main, ["bench", "--share-gpus"])
+    assert (result.exit_code, "bench refuses --share-gpus" in result.output) == (2, True)
+
+
 def test_sizes_and_bandwidths_are_counted_as_in_nccl_tests(saved):
     rows = saved[1]["measurements"]
     assert [row["collective"] for row in rows[::2]] == list(BUS_FACTORS)

@@ -11,6 +11,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 SHARED_GPUS_VARIABLE = "CCL_SHARED_GPUS"  # how many GPUs the ranks share; unset if they do not
+# Runs the hook from a .pth file, which still works after a script has replaced PYTHONPATH.
+PTH_LINE = (
+    f"import os; {SHARED_GPUS_VARIABLE!r} in os.environ and __import__('{__name__}.sitecustomize')"
+)
 
 
 def search_path_with_hook(env: Mapping[str, str]) -> str:

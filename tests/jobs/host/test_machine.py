@@ -68,7 +68,9 @@ def test_hidden_gpus_do_not_count(tmp_path, programs, monkeypatch, visible, coun
 
 def test_a_lack_says_what_is_needed_and_what_was_found(tmp_path, programs):
     give_nvidia_gpus(programs, 1)
-    assert lacks(tmp_path, NCCL) == ["needs 2 NVIDIA GPUs; found 1 (NVIDIA A10G). Try --ranks 1"]
+    assert lacks(tmp_path, NCCL) == [
+        "needs 2 NVIDIA GPUs; found 1 (NVIDIA A10G). Try --ranks 1, or --share-gpus"
+    ]
     assert lacks(tmp_path, NCCL, ranks=1) == []
     assert lacks(tmp_path, RCCL) == [
         "needs 2 AMD GPUs; found none (no /dev/kfd), and of NVIDIA's 1 (NVIDIA A10G)"

@@ -31,6 +31,8 @@ def _lacks(job: Job, machine: LocalMachine, in_container: bool) -> Iterator[str]
             others = (s for s in machine.gpus.values() if s.usable and s.vendor != vendor)
             found = ", and ".join([str(inventory), *(f"of {s.vendor.name}'s {s}" for s in others)])
             hint = f". Try --ranks {len(inventory.usable)}" if inventory.usable else ""
+            if hint and job.nodes == 1 and job.backend.torch_name in ("nccl", "gloo"):
+                hint += ", or --share-gpus"
             yield f"needs {job.gpus} {vendor.name} GPU{'s' * (job.gpus > 1)}; found {found}{hint}"
             return
     if in_container:

@@ -22,6 +22,7 @@ from cclmatrix.jobs.state.paths import remove_folder
 from cclmatrix.jobs.state.source import digest_of_files
 from cclmatrix.matrix.plan import Job
 from cclmatrix.payload import with_payload
+from cclmatrix.startup import PTH_LINE
 from cclmatrix.records import Document, read_document
 
 # A variable that activating an environment sets, and the one that then holds its path. conda sets
@@ -84,6 +85,7 @@ class JobEnvironment:
         python = describe(self._venv / "bin/python", self._shell.env)
         # Beside PYTHONPATH, which a script such as `PYTHONPATH=src pytest` replaces.
         startup = [f"import sys; sys.path.append({str(self.folder / 'payload')!a})"]
+        startup.append(PTH_LINE)
         if overlay:
             # --system-site-packages would miss a base that is itself a virtual environment.
             startup += [f"import site; site.addsitedir({path!a})" for path in base.site_folders]
