@@ -91,7 +91,9 @@ def command(
         here=here,
         reuse_wheels=not here if reuse_wheels is None else reuse_wheels,
         unpinned=unpin,
-        options=RunOptions(container=not no_container, shell=shell, ranks=ranks, share_gpus=share_gpus),
+        options=RunOptions(
+            container=not no_container, shell=shell, ranks=ranks, share_gpus=share_gpus
+        ),
     )
     reproduction.introduce()
     if dry_run:

@@ -57,7 +57,7 @@ def execute(
 
 class _Execution:
     def __init__(
-        self, context: RunContext, lock_writer: LockWriter, shell: Shell, machine: Machine
+        self, context: RunContext, lock_writer: LockWriter, shell: Shell, machine: LocalMachine
     ) -> None:
         self._context = context
         self._job = context.job

@@ -22,8 +22,8 @@ from cclmatrix.jobs.state.paths import remove_folder
 from cclmatrix.jobs.state.source import digest_of_files
 from cclmatrix.matrix.plan import Job
 from cclmatrix.payload import with_payload
-from cclmatrix.startup import PTH_LINE
 from cclmatrix.records import Document, read_document
+from cclmatrix.startup import PTH_LINE
 
 # A variable that activating an environment sets, and the one that then holds its path. conda sets
 # CONDA_PROMPT_MODIFIER even when the environment was active already.
