@@ -2,7 +2,9 @@
 
 Start with `plan.py`, the result, and `load.py`, which drives the two steps:
 
-1. The `*_model.py` files list the keys. `section.py` and `values.py` validate them.
-2. `expand.py` makes a job of each stage on each target, with `targets.py`, `stages.py`,
-   `runners.py`, `conditions.py` (when it runs) and `layers.py` (its variables and scripts).
+1. The `*_model.py` files list the keys. `section.py` and `values.py` validate them, and `raw.py`
+   checks what is written in GitHub's own syntax.
+2. `expand.py` makes a job of each stage on each target. Where it runs: `targets.py`, `runners.py`
+   and `testinfra.py`. What it runs: `stages.py` and `layers.py`. When it runs: `conditions.py`,
+   `needs.py` and `due.py`. What it is called: `ids.py`.
 """

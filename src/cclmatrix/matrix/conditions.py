@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from cclmatrix.matrix.plan import Condition, Rule, Triggers
 from cclmatrix.matrix.section import Faults, Section
@@ -47,6 +48,10 @@ def check_conditions(spec: ConditionalSpec, triggers: Triggers, faults: Faults) 
         named += ((rule.place("event", index), event) for index, event in enumerate(rule.event))
         if rule.label:
             named.append((rule.place("label"), "pull_request"))
+        for key in ("branch", "tag"):
+            for name in (name for name in getattr(rule, key) if name.startswith("refs/")):
+                cause = f"`{key}` takes a name without 'refs/...', so '{name}' matches no {key}."
+                faults.warn(rule.place(key), cause)
         if rule.tag and rule.branch:
             cause = "no run is for both a branch and a tag. Write two rules; either one may hold."
             faults.refuse(rule.place(), cause)
@@ -66,26 +71,49 @@ def check_conditions(spec: ConditionalSpec, triggers: Triggers, faults: Faults) 
 def condition_of(layers: Iterable[ConditionalSpec], inherited: Iterable[Condition]) -> Condition:
     when: list[tuple[Rule, ...]] = []
     unless: list[Rule] = []
+    either: list[tuple[Condition, ...]] = []
     for condition in inherited:
         when += condition.when
         unless += condition.unless
+        either += condition.either
     for layer in layers:
         if layer.events:
             when.append((Rule(events=layer.events),))
         if layer.when:
             when.append(tuple(map(_rule, layer.when)))
         unless += map(_rule, layer.unless)
-    return Condition(when=tuple(dict.fromkeys(when)), unless=tuple(dict.fromkeys(unless)))
+    own = Condition(when=tuple(dict.fromkeys(when)), unless=tuple(dict.fromkeys(unless)))
+    still_open = (group for group in either if not any(_implies(own, each) for each in group))
+    return replace(own, either=tuple(dict.fromkeys(still_open)))
+
+
+def any_condition(conditions: Iterable[Condition]) -> Condition:
+    """Holds when one of `conditions` does, or when there are none."""
+    kept: list[Condition] = []
+    for condition in dict.fromkeys(conditions):
+        if not any(_implies(condition, other) for other in kept):
+            kept = [*(other for other in kept if not _implies(other, condition)), condition]
+    return Condition(either=(tuple(kept),)) if len(kept) > 1 else next(iter(kept), Condition())
 
 
 def events_of(condition: Condition, triggers: Triggers) -> tuple[str, ...]:
     """The events on which `condition` can hold."""
+    alternatives = [
+        {e for c in group for e in events_of(c, triggers)} for group in condition.either
+    ]
     return tuple(
         event
         for event in triggers.events
         if all(any(rule.may_hold(event, triggers) for rule in group) for group in condition.when)
         and not any(rule.always_holds(event) for rule in condition.unless)
+        and all(event in events for events in alternatives)
     )
+
+
+def _implies(strict: Condition, loose: Condition) -> bool:
+    """Whether `strict` has every part of `loose`."""
+    parts = {*strict.when, *strict.unless, *strict.either}
+    return parts.issuperset((*loose.when, *loose.unless, *loose.either))
 
 
 def _rule(spec: RuleSpec) -> Rule:

@@ -2,32 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
-from cclmatrix.backends import BACKENDS
-from cclmatrix.errors import Place
-from cclmatrix.matrix import layers, testinfra
+from cclmatrix.backends import BACKENDS, GLOO, Backend
+from cclmatrix.errors import did_you_mean
+from cclmatrix.matrix import ids, layers, raw, testinfra
 from cclmatrix.matrix.conditions import check_conditions, condition_of, events_of, read_triggers
-from cclmatrix.matrix.plan import Job, Login, Runner, Torch, Workflow
-from cclmatrix.matrix.project_model import RunnerSpec
+from cclmatrix.matrix.due import can_be_due
+from cclmatrix.matrix.needs import Needs, in_order_of_need, inherit, raw_job_needs, why_disabled
+from cclmatrix.matrix.plan import (
+    Condition,
+    GitHubValue,
+    Job,
+    Login,
+    RawJob,
+    Runner,
+    Torch,
+    Workflow,
+)
+from cclmatrix.matrix.project_model import ProjectSpec
 from cclmatrix.matrix.runners import container_on, image_version
 from cclmatrix.matrix.section import Faults
-from cclmatrix.matrix.stages import ordered_stages, resources_of
+from cclmatrix.matrix.stages import resources_of, stages_of
 from cclmatrix.matrix.targets import (
     DEFAULT_VARIANT,
     Target,
     check_runner,
     expand_targets,
     matched_by,
+    own_target,
 )
-from cclmatrix.matrix.workflow_model import ConditionalSpec, StageSpec, WorkflowSpec
+from cclmatrix.matrix.workflow_model import ConditionalSpec, LayerSpec, StageSpec, WorkflowSpec
 from cclmatrix.retry import RetryPolicy
 
 
 @dataclass(frozen=True, kw_only=True)
 class Project:
-    runner_specs: Mapping[str, RunnerSpec]
+    spec: ProjectSpec
     runners: Mapping[str, Runner]
     logins: Mapping[str, Login]  # by registry
     retry: RetryPolicy
@@ -36,94 +50,203 @@ class Project:
 def expand_workflow(
     name: str, source: str, spec: WorkflowSpec, project: Project, faults: Faults
 ) -> Workflow:
+    def setting(key: str) -> Any:
+        return getattr(spec if key in spec.model_fields_set else project.spec.defaults, key)
+
+    backend = spec.backend or project.spec.defaults.backend
+    if spec.targets and not backend:
+        faults.drop(spec.place("backend"), "the key 'backend' is missing.")
     expander = _Expander(name, spec, project, faults)
-    jobs = expander.jobs()
+    jobs = expander.expand()
     if not expander.triggers.events:
         faults.missing(spec.place("on"), "`on` needs at least one event.")
-    if not jobs:
-        faults.missing(
-            spec.place("targets"), "no jobs at all: there is no target, or none is left."
-        )
+    unplaced = any(not stage.once for stage in spec.stages.values()) or spec.targets
+    if not expander.targets and (unplaced or not (jobs or spec.jobs)):
+        cause = "no jobs at all: there is no target, or none is left."
+        faults.missing(spec.place("targets"), cause)
     return Workflow(
         name=name,
         title=spec.name or name,
         source=source,
         output=f".github/workflows/{spec.output or name + '.yml'}",
-        backend=expander.backend,
+        backend=BACKENDS.get(backend or "auto") or _auto_backend(jobs),
         triggers=expander.triggers,
         jobs=jobs,
-        forks=spec.forks,
-        skip_drafts=spec.drafts == "skip",
-        skip_fork_schedules=spec.fork_schedules == "skip",
-        skip_dependabot=spec.dependabot == "skip",
+        raw_jobs=tuple(expander.raw_jobs.values()),
+        cancel=setting("cancel"),
+        forks=setting("forks"),
+        skip_drafts=setting("drafts") == "skip",
+        skip_fork_schedules=setting("fork_schedules") == "skip",
+        skip_dependabot=setting("dependabot") == "skip",
     )
+
+
+def _auto_backend(jobs: Sequence[Job]) -> Backend:
+    titles = dict.fromkeys(job.backend.title for job in jobs if not job.once)
+    return replace(GLOO, name="auto", title=" and ".join(titles) or "The workflow")
 
 
 class _Expander:
     def __init__(self, name: str, spec: WorkflowSpec, project: Project, faults: Faults) -> None:
         self.name, self.spec, self.project, self.faults = name, spec, project, faults
-        self.backend = BACKENDS[spec.backend]
         self.triggers = read_triggers(spec.on, faults)
-        self.jobs_by_stage: dict[tuple[str, Target], Job] = {}
+        self.targets = expand_targets(spec, project.spec, faults)
+        self.raw_jobs: dict[str, RawJob] = {}
+        self._stages = stages_of(spec, faults)
+        self._jobs: dict[str, dict[Target, list[Job]]] = {}  # by stage; a list holds the shards
+        self._upstream: dict[str, set[str]] = {}  # all that a stage or a raw job waits for
+        self._can_be_due = cache(
+            lambda condition, events: can_be_due(condition, events, self.triggers)
+        )
 
-    def jobs(self) -> tuple[Job, ...]:
-        spec, faults = self.spec, self.faults
-        layers.check_layer(spec, faults)
-        for layer in (*spec.targets, *spec.variants.values(), *spec.stages.values()):
-            layers.check_layer(layer, faults)
-            check_conditions(layer, self.triggers, faults)
-        targets = expand_targets(spec, self.project.runners, faults)
-        for name, stage in ordered_stages(spec, faults).items():
-            jobs = {t: self._job(name, stage, t) for t in self._targets_of(stage, targets)}
-            self.jobs_by_stage |= {(name, t): job for t, job in self._with_unique_ids(jobs).items()}
-        return tuple({job.id: job for job in self.jobs_by_stage.values()}.values())
+    def expand(self) -> tuple[Job, ...]:
+        self._check_layers()
+        for name in in_order_of_need(self._stages, self.spec, self.faults):
+            stage = self._stages.get(name)
+            needs = stage.needs if stage else raw_job_needs(self.spec.jobs[name])
+            self._upstream[name] = set(needs).union(*(self._upstream.get(n, ()) for n in needs))
+            if stage:
+                self._jobs[name] = self._stage_jobs(name, stage)
+            else:
+                self.raw_jobs[name] = self._raw_job(name)
+        return tuple(job for stage in self._jobs for job in self._jobs_of(stage))
 
-    def _targets_of(self, stage: StageSpec, targets: list[Target]) -> list[Target]:
+    def _check_layers(self) -> None:
+        spec, named = self.spec, self.project.spec.targets
+        rows = [*spec.targets, *(stage.once for stage in spec.stages.values() if stage.once)]
+        rows += [named[name] for row in rows for name in row.use if name in named]
+        for layer in (*rows, *spec.variants.values(), *spec.stages.values()):
+            layers.check_layer(layer, self.faults)
+            check_conditions(layer, self.triggers, self.faults)
+            self._check_inputs(layer)
+        layers.check_layer(spec, self.faults)
+        self._check_inputs(spec)
+
+    def _check_inputs(self, layer: LayerSpec) -> None:
+        for name, entry in layer.env.items():
+            if entry.input and entry.input.lower() not in self._input_defaults():
+                hint = did_you_mean(entry.input, self._input_defaults())
+                cause = (
+                    f"no workflow_dispatch or workflow_call in `on` has the input '{entry.input}'."
+                )
+                # A layer in project.yaml serves workflows that have no such input too.
+                if layer.place().path == self.spec.place().path:
+                    self.faults.missing(layer.place("env", name, "input"), cause + hint)
+
+    def _input_defaults(self) -> dict[str, object]:
+        events = (self.spec.on.workflow_call, self.spec.on.workflow_dispatch)
+        return {
+            name.lower(): declared.get("default") if isinstance(declared, dict) else None
+            for event in events
+            if event
+            for name, declared in event.inputs.items()
+        }
+
+    def _stage_jobs(self, name: str, stage: StageSpec) -> dict[Target, list[Job]]:
         runners, faults = self.project.runners, self.faults
         if stage.runner and not check_runner(stage.runner, stage.place("runner"), runners, faults):
-            return []
+            return {}
+        selected = self._selected_targets(stage)
+        if stage.once:
+            target = own_target(stage, self.spec, self.project.spec, faults)
+            needs = self._needs(stage, selected)
+            return {target: [self._job(name, stage, target, needs)]} if target else {}
+        jobs = {t: self._job(name, stage, t, self._needs(stage, [t])) for t in selected}
+        jobs = ids.with_unique_ids(jobs, stage, faults)
+        ids.warn_of_repeated_builds(list(jobs.values()), self.spec.place("stages", name), faults)
+        return {target: ids.shards_of(job, stage.shards) for target, job in jobs.items()}
+
+    def _selected_targets(self, stage: StageSpec) -> list[Target]:
+        targets, faults = self.targets, self.faults
         only = matched_by(stage.only, targets, "only", faults) if stage.only else set(targets)
         kept = only - matched_by(stage.exclude, targets, "exclude", faults)
         if only and not kept:
             faults.missing(stage.place("exclude"), "this leaves the stage no target.")
         return [target for target in targets if target in kept]
 
-    def _job(self, name: str, stage: StageSpec, target: Target) -> Job:
-        faults, retry = self.faults, self.project.retry
-        runner = self.project.runners[stage.runner or target.runner]
-        runner_spec = self.project.runner_specs[runner.name]
-        variant = self.spec.variants.get(target.variant)
-        conditional = [target.spec, *([variant] if variant else []), stage]
-        stack = [self.spec, *conditional]
-        needed = self._needed(stage, target)
-        condition = condition_of(conditional, (need.condition for need in needed))
-        resources = resources_of(stage, target, self.backend, runner, faults)
-        vendor = target.toolkit.vendor if target.toolkit else self.backend.vendor
-        # A job inherits `disabled` and `allow-failure` from the jobs that it needs.
-        reasons: list[ConditionalSpec | Job] = [*reversed(conditional), *needed]
+    def _jobs_of(self, stage: str, targets: Sequence[Target] | None = None) -> list[Job]:
+        by_target = self._jobs.get(stage, {})
+        if targets is None or self._stages[stage].once:
+            targets = list(by_target)
+        return list({job.id: job for t in targets for job in by_target.get(t, ())}.values())
+
+    def _needs(self, stage: StageSpec, targets: Sequence[Target]) -> Needs:
+        needs: dict[str, Sequence[Job | RawJob]] = {}
+        for position, name in enumerate(stage.needs):
+            if name in self.raw_jobs:
+                needs[name] = [self.raw_jobs[name]]
+            elif name in self._jobs:
+                needs[name] = self._jobs_of(name, targets)
+                if targets and not needs[name]:
+                    self.faults.missing(
+                        stage.place("needs", position),
+                        f"'{name}' does not run on the target {targets[0].id_suffix}. "
+                        "Limit this stage to the same targets with `only`. If variants should "
+                        f"share one job of '{name}', give it `variant` in place of `only`.",
+                    )
+        return list(needs.values())
+
+    def _raw_job(self, key: str) -> RawJob:
+        written = self.spec.jobs[key]
+        raw.check_raw_job(written, self.spec, ("jobs", key), self.faults)
+        names = raw_job_needs(written)
+        stages = {name: self._jobs_of(name) for name in names if name in self._jobs}
+        others = [self.raw_jobs[name] for name in dict.fromkeys(names) if name in self.raw_jobs]
+        return RawJob(
+            key=key,
+            place=self.spec.place("jobs", key, "[key]"),
+            keys={name: value for name, value in written.items() if name != "needs"},
+            stages={name: tuple(job.id for job in jobs) for name, jobs in stages.items()},
+            raw_needs=tuple(other.key for other in others),
+            disabled=why_disabled([*stages.values(), *([other] for other in others)]),
+        )
+
+    def _job(self, name: str, stage: StageSpec, target: Target, needs: Needs) -> Job:
+        faults, project, retry = self.faults, self.project, self.project.retry
+        # When it runs follows from the target's own variant, even if the stage replaces that.
+        deciding = self._layers(stage, target)
+        target = replace(target, variant=stage.variant or target.variant)
+        conditional = self._layers(stage, target)
+        stack = [project.spec.defaults, self.spec, *conditional]
+        runner = project.runners[stage.runner or target.runner]
+        runner_spec = project.spec.runners[runner.name]
+        resources = resources_of(stage, target, target.backend, runner, faults)
+        vendor = target.toolkit.vendor if target.toolkit else target.backend.vendor
+        needed = [need for group in needs for need in group if isinstance(need, Job)]
+        inherited = inherit(needs, stage)
+        condition = condition_of(deciding, [inherited.condition])
+        events = events_of(condition, self.triggers)
+        # The outer layers' packages are for the targets, and a `once` stage may have no torch.
+        with_packages = conditional if stage.once and not target.indexes else stack
         job = Job(
-            id=f"{name}-{self.name}-{target.id_suffix}",
+            id=f"{name}-{self.name}" + ("" if stage.once else f"-{target.id_suffix}"),
             workflow=self.name,
             stage=name,
-            backend=self.backend,
+            backend=target.backend,
             runner=runner,
             torch=Torch(
                 request=target.torch,
                 indexes=target.indexes,
-                companions=tuple(dict.fromkeys(p for layer in stack for p in layer.packages)),
+                companions=tuple(dict.fromkeys(p for each in with_packages for p in each.packages)),
             ),
             place=target.spec.place(),
             python=target.python,
             toolkit=target.toolkit,
             image_version=image_version(target),
             variant=target.variant if target.variant != DEFAULT_VARIANT else None,
-            container=container_on(runner_spec, target, vendor, self.project.logins, faults),
-            env=layers.merged_env(stack),
+            container=container_on(runner_spec, target, vendor, project.logins, faults),
+            env=layers.merged_env(stack, self._input_defaults()),
             prepare=layers.merged_scripts(stack, "prepare", retry),
             setup=layers.merged_scripts(stack, "setup", retry),
             smoke=resources.smoke,
             run=layers.merged_scripts([stage], "run", retry),
+            always=layers.merged_scripts(stack[::-1], "always", retry),
+            watch=bool(stage.watch),
+            watch_timeout=stage.watch.timeout if stage.watch else None,
             needs=tuple(need.id for need in needed),
+            raw_needs=tuple(n.key for group in needs for n in group if isinstance(n, RawJob)),
+            if_needs=stage.if_needs,
+            once=bool(stage.once),
             artifacts=stage.artifacts,
             extras=stage.extras,
             timeout=stage.timeout,
@@ -131,39 +254,43 @@ class _Expander:
             gpus=resources.gpus,
             nodes=stage.nodes,
             condition=condition,
-            events=events_of(condition, self.triggers),
-            allow_failure=next(filter(None, (r.allow_failure for r in reasons)), None),
-            disabled=next(filter(None, (r.disabled for r in reasons)), None),
+            events=events,
+            never_due=not self._can_be_due(condition, events),
+            allow_failure=_last([inherited.allow_failure, *(d.allow_failure for d in deciding)]),
+            disabled=_last([inherited.disabled, *(each.disabled for each in deciding)]),
+            allow_blind=_last([each.allow_blind for each in conditional]),
             checkout=layers.merged_checkout(stack),
             inputs=layers.merged_inputs([runner_spec, *conditional], runner.executor, faults),
+            permissions=layers.merged_permissions(stack),
+            first=layers.merged_steps(stack, "first", target),
             before=layers.merged_steps(stack, "before", target),
             after=layers.merged_steps(stack, "after", target),
         )
         self._check(job, stage, needed)
+        self._check_what_it_reads(job, condition_of(deciding, ()))
         return job
 
-    def _needed(self, stage: StageSpec, target: Target) -> list[Job]:
-        for position, need in enumerate(stage.needs):
-            if (need, target) not in self.jobs_by_stage:
-                self.faults.missing(
-                    stage.place("needs", position),
-                    f"'{need}' does not run on the target {target.id_suffix}. "
-                    "Limit this stage to the same targets with `only`.",
-                )
-        keys = ((need, target) for need in dict.fromkeys(stage.needs))
-        return [self.jobs_by_stage[key] for key in keys if key in self.jobs_by_stage]
+    def _layers(self, stage: StageSpec, target: Target) -> list[ConditionalSpec]:
+        variant = self.spec.variants.get(target.variant)
+        return [*target.layers, *([variant] if variant else []), stage]
 
     def _check(self, job: Job, stage: StageSpec, needed: list[Job]) -> None:
         faults = self.faults
         if not job.events and not faults.errors:
             cause = f"the stage '{job.stage}' can never run on this target: no event is left."
             faults.refuse(job.place, cause)
+        elif job.never_due and not job.disabled and not any(need.never_due for need in needed):
+            faults.warn(
+                stage.place() if stage.when or stage.unless else job.place,
+                f"{job.id} can never run, and the gate will pass without it: no run that `on` "
+                "starts meets all of its `when` and `unless`. If that is meant, use `disabled`.",
+            )
         if job.torch.companions and not job.torch.from_index:
             cause = (
                 f"`packages` come from torch's index, and `torch: {job.torch.request}` has none."
             )
             faults.refuse(job.place, cause)
-        if job.extras and not any(need.artifacts for need in needed):
+        if job.extras and not job.once and not any(need.artifacts for need in needed):
             faults.missing(
                 stage.place("extras"), "`extras` needs a stage in `needs` with `artifacts`."
             )
@@ -171,29 +298,19 @@ class _Expander:
             for cause in testinfra.what_callee_cannot_do(job, needed):
                 faults.refuse(job.place, cause)
 
-    def _with_unique_ids(self, jobs: dict[Target, Job]) -> dict[Target, Job]:
-        """Jobs with one id become one job if they are equal, and else add the runner's name."""
-        by_id: dict[str, list[Target]] = {}
-        for target, job in jobs.items():
-            by_id.setdefault(job.id, []).append(target)
-        unique = dict(jobs)
-        for job_id, targets in by_id.items():
-            first = jobs[targets[0]]
-            by_runner: dict[str, Target] = {}
-            for target in targets:
-                other = by_runner.setdefault(target.runner, target)
-                if other is not target:
-                    cause = same_id(job_id, other.spec.place())
-                    complete = target.spec.is_complete and other.spec.is_complete
-                    self.faults.missing(target.spec.place(), cause, certain=complete)
-            shared = all(replace(jobs[t], place=first.place) == first for t in targets[1:])
-            for t in targets:
-                unique[t] = first if shared else replace(jobs[t], id=f"{job_id}-{t.runner}")
-        return unique
+    def _check_what_it_reads(self, job: Job, own: Condition) -> None:
+        """GitHub gives an empty value for a job that is not in `needs`, and no error."""
+        values = (value for value in job.env.values() if isinstance(value, GitHubValue))
+        expressions = [*(v.expression for v in values), *(r.expression or "" for r in own.rules)]
+        known = {key.lower() for key in self._upstream[job.stage] & self.raw_jobs.keys()}
+        for expression in filter(None, expressions):
+            for name in set(raw.needs_read_by(expression)) - known:
+                self.faults.missing(
+                    self.spec.place("stages", job.stage),
+                    f"'{expression}' reads needs.{name}, but '{name}' is not a raw job that the "
+                    f"stage '{job.stage}' needs. For a stage's result, use `if-needs`.",
+                )
 
 
-def same_id(job_id: str, other: Place) -> str:
-    return (
-        f"two jobs have the id '{job_id}'; the other comes from {other}. "
-        "Remove one, or tell them apart with `variant`."
-    )
+def _last(reasons: Sequence[str | None]) -> str | None:
+    return next(filter(None, reversed(reasons)), None)

@@ -1,64 +1,115 @@
-"""Merge what the workflow, the target, the variant and the stage each add to a job."""
+"""Merge what the defaults, the workflow, the target, the variant and the stage add to a job."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from cclmatrix.errors import did_you_mean
-from cclmatrix.matrix import testinfra
+from cclmatrix.errors import Place
+from cclmatrix.matrix import raw, testinfra
 from cclmatrix.matrix.plan import Checkout, Executor, GitHubValue, Script, Yaml
 from cclmatrix.matrix.project_model import RunnerSpec
 from cclmatrix.matrix.runners import with_placeholders_filled
 from cclmatrix.matrix.section import Faults
 from cclmatrix.matrix.targets import Target
 from cclmatrix.matrix.values import normalized
-from cclmatrix.matrix.workflow_model import ConditionalSpec, LayerSpec, ScriptSpec
+from cclmatrix.matrix.workflow_model import ConditionalSpec, EnvSpec, LayerSpec, ScriptSpec
 from cclmatrix.retry import RetryPolicy
 
 _SET_BY_THE_JOB = ("CCL_JOB", "CCL_BACKEND", "CCL_RANKS", "CCL_ARTIFACTS", "CCL_OUTPUT")
-_STEP_KEYS = (
-    *("name", "id", "if", "uses", "with", "run", "shell", "env"),
-    *("working-directory", "continue-on-error", "timeout-minutes"),
-)
+_SOURCES = ("value", "var", "secret", "input", "expression")
+# The dynamic linker expands $ORIGIN, $LIB and $PLATFORM itself.
+_SHELL_EXPANSION = re.compile(r"\$(?!\{?(ORIGIN|LIB|PLATFORM)\b)(\{\w+[^}]*\}|[A-Z_]\w+|\(.+\))")
 
 
 def check_layer(layer: LayerSpec, faults: Faults) -> None:
     for name, entry in layer.env.items():
-        place = layer.place("env", name)
-        given = entry.model_fields_set
-        if name in _SET_BY_THE_JOB:
-            faults.refuse(place, f"{name} is set by the job itself.")
-        elif len(given - {"local"}) > 1:
-            faults.refuse(place, f"{name} takes one of `value`, `var` and `secret`.")
-        elif "local" in given and not (entry.var or entry.secret):
-            faults.missing(place, f"{name} has `local`, which goes with `var` or `secret`.")
-        elif "${{" in entry.value:
-            faults.warn(place, f"{name} holds '${{{{', which stays text. Use `var` or `secret`.")
-    for key in ("prepare", "setup", "run"):
+        _check_variable(name, entry, layer.place("env", name), faults)
+    for key in ("prepare", "setup", "run", "always"):
         for position, script in enumerate(getattr(layer, key, ())):
             if "${{" in script.run:
                 cause = "'${{' stays text in a script. Pass the value through `env`."
                 faults.warn(layer.place(key, position), cause)
-    for key in ("before", "after"):
+    for key in ("first", "before", "after"):
         for position, step in enumerate(getattr(layer, key)):
-            for name in step.keys() - set(_STEP_KEYS):
-                cause = f"a step has no key '{name}'.{did_you_mean(name, _STEP_KEYS)}"
-                faults.refuse(layer.place(key, position, name, "[key]"), cause)
-            if ("uses" in step) == ("run" in step):
-                faults.refuse(layer.place(key, position), "a step has either `uses` or `run`.")
+            raw.check_step(step, layer, (key, position), faults)
+    for position, step in enumerate(layer.first):
+        if str(step.get("uses")).startswith("./"):
+            cause = "a `first` step runs before the checkout, so this action is not there yet."
+            faults.warn(layer.place("first", position, "uses"), f"{cause} Move it to `before`.")
+    raw.check_permissions(layer.permissions, layer, ("permissions",), faults)
+    for scope in (scope for scope, level in layer.permissions.items() if level == "none"):
+        cause = "`permissions` only adds to what is derived, so 'none' has no effect."
+        faults.warn(layer.place("permissions", scope), cause)
+    if isinstance(layer, ConditionalSpec):
+        raw.check_expressions(layer.with_, layer, ("with",), faults)
+        for key, reason in {
+            "allow-failure": layer.allow_failure,
+            "disabled": layer.disabled,
+        }.items():
+            if reason and ("${{" in reason or not re.search(r"[^\W\d]{2}|#\d", reason)):
+                cause = f"`{key}` takes a reason, so '{reason}' turns it on for every run."
+                faults.warn(layer.place(key), cause)
 
 
-def merged_env(layers: Sequence[LayerSpec]) -> dict[str, str | GitHubValue]:
+def _check_variable(name: str, entry: EnvSpec, place: Place, faults: Faults) -> None:
+    sources = entry.model_fields_set.intersection(_SOURCES)
+    if name in _SET_BY_THE_JOB:
+        faults.refuse(place, f"{name} is set by the job itself.")
+    elif len(sources) > 1:
+        faults.refuse(place, f"{name} takes one of {', '.join(f'`{s}`' for s in _SOURCES)}.")
+    elif "local" in entry.model_fields_set and not _from_github(entry):
+        faults.missing(place, f"{name} has `local`, which goes with a value that GitHub holds.")
+    elif entry.expression and re.search(r"\bgithub\W+token\b", entry.expression, re.IGNORECASE):
+        faults.refuse(place, f"{name} would not be masked. Use `secret: GITHUB_TOKEN`.")
+    elif "${{" in entry.value:
+        cause = f"{name} holds '${{{{', which stays text. Use `var`, `secret` or `expression`."
+        faults.warn(place, cause)
+    elif entry.is_shorthand and (found := _SHELL_EXPANSION.search(entry.value)):
+        faults.warn(
+            place,
+            f"no shell reads `env`, so '{found[0]}' stays text in {name}. To expand it, write "
+            f"`export {name}=...` in `prepare`. If text is meant, write `{name}: {{value: ...}}`.",
+        )
+
+
+def merged_env(
+    layers: Sequence[LayerSpec], input_defaults: Mapping[str, object]
+) -> dict[str, str | GitHubValue]:
+    """`input_defaults` has the workflow's inputs in lower case. They serve as `local` values."""
     env: dict[str, str | GitHubValue] = {}
-    for layer in layers:
-        for key, entry in layer.env.items():
-            if entry.secret:
-                env[key] = GitHubValue(context="secrets", name=entry.secret, local=entry.local)
-            elif entry.var:
-                env[key] = GitHubValue(context="vars", name=entry.var, local=entry.local)
-            else:
-                env[key] = entry.value
+    for name, entry in (item for layer in layers for item in layer.env.items()):
+        value = _from_github(entry)
+        if value and entry.input:
+            default = input_defaults.get(entry.input.lower())
+            if entry.input.lower() not in input_defaults:  # named in project.yaml, for other files
+                value = None
+            elif value.local is None and default is not None:
+                as_text = str(default).lower() if isinstance(default, bool) else str(default)
+                value = replace(value, local=as_text)
+        env[name] = value or entry.value
     return env
+
+
+def _from_github(entry: EnvSpec) -> GitHubValue | None:
+    if entry.secret:
+        return GitHubValue(context="secrets", name=entry.secret, local=entry.local)
+    if entry.var:
+        return GitHubValue(context="vars", name=entry.var, local=entry.local)
+    if entry.input:
+        return GitHubValue(context="inputs", name=entry.input, local=entry.local)
+    if entry.expression:
+        return GitHubValue(context="expression", name=entry.expression, local=entry.local)
+    return None
+
+
+def merged_permissions(layers: Sequence[LayerSpec]) -> dict[str, str]:
+    """The highest level that any layer gives each scope."""
+    grants = [grant for layer in layers for grant in layer.permissions.items()]
+    return {
+        scope: level for level in ("read", "write") for scope, given in grants if given == level
+    }
 
 
 def merged_scripts(

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from cclmatrix.errors import BadFile, BadInput, Place, Problem
-from cclmatrix.matrix.expand import Project, expand_workflow, same_id
+from cclmatrix.matrix.expand import Project, expand_workflow
+from cclmatrix.matrix.ids import same_id
+from cclmatrix.matrix.layers import check_layer
 from cclmatrix.matrix.plan import Job, Login, Plan, Workflow, github_key
 from cclmatrix.matrix.project_model import ProjectSpec
 from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM, find_root, matrix_files
@@ -99,9 +101,13 @@ def _project(spec: ProjectSpec, faults: Faults) -> Project:
             "cclmatrix is on no package index, so this name could install someone else's package. "
             "Give its git URL with a commit, or the path of a wheel.",
         )
+    for layer in (spec.defaults, *spec.targets.values()):
+        check_layer(layer, faults)
+    for target in (target for target in spec.targets.values() if target.use):
+        faults.drop(target.place("use"), "a named target cannot use another. Use a YAML anchor.")
     runners = {name: read_runner(name, runner, faults) for name, runner in spec.runners.items()}
     return Project(
-        runner_specs=spec.runners,
+        spec=spec,
         runners=runners,
         logins={
             host: Login(username=login.username, secret=login.secret)
@@ -119,6 +125,15 @@ def _check_ids(workflows: list[Workflow], faults: Faults) -> None:
             other = seen.setdefault(github_key(job.id).lower(), job)
             if other is not job:
                 faults.refuse(job.place, same_id(job.id, other.place))
+        ours = [f"gate-{workflow.name}", f"inspect-{workflow.name}"]
+        for job in workflow.jobs:
+            if job.id.lower() in map(str.lower, ours):
+                faults.refuse(job.place, f"{job.id} is a job of cclmatrix's own. Rename the stage.")
+        keys = {github_key(name).lower() for name in (*ours, *(job.id for job in workflow.jobs))}
+        for raw_job in workflow.raw_jobs:
+            if raw_job.key.lower() in keys:
+                faults.refuse(raw_job.place, f"another job has the key '{raw_job.key}'.")
+            keys.add(raw_job.key.lower())
 
 
 def _check_outputs(workflows: list[Workflow], faults: Faults) -> None:

@@ -14,6 +14,8 @@ from cclmatrix.errors import BadInput, Place, Problem, did_you_mean
 from cclmatrix.retry import RetryPolicy
 
 Executor = Literal["plain", "test-infra-v2", "test-infra-v3"]
+IfNeeds = Literal["passed", "failed", "finished"]
+Cancel = Literal["pull-requests", "superseded", "never"]
 Yaml = None | bool | int | float | str | list["Yaml"] | dict[str, "Yaml"]
 
 DEFAULT_INDEX = "default"  # stands for pip's own configuration
@@ -39,7 +41,8 @@ class Slurm:
 @dataclass(frozen=True, kw_only=True)
 class Runner:
     name: str
-    labels: tuple[str, ...]
+    labels: tuple[str, ...]  # may be empty in a group
+    group: str | None = None  # a GitHub runner group
     executor: Executor = "plain"
     gpus: int = 0  # on each node
     aws: Aws | None = None
@@ -100,9 +103,13 @@ class Container:
 class GitHubValue:
     """An `env` value that GitHub holds."""
 
-    context: Literal["vars", "secrets"]
-    name: str
+    context: Literal["vars", "secrets", "inputs", "expression"]
+    name: str  # or the whole expression
     local: str | None = None  # its value in a local run
+
+    @property
+    def expression(self) -> str:
+        return self.name if self.context == "expression" else f"{self.context}.{self.name}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,15 +162,23 @@ class Rule:
 
 @dataclass(frozen=True, kw_only=True)
 class Condition:
-    """Holds when a rule of each group in `when` holds, and none in `unless` does."""
+    """Holds when a member of each group in `when` and `either` holds, and none in `unless`."""
 
     when: tuple[tuple[Rule, ...], ...] = ()
     unless: tuple[Rule, ...] = ()
+    either: tuple[tuple[Condition, ...], ...] = ()  # from jobs that have different conditions
+
+    @property
+    def rules(self) -> list[Rule]:
+        nested = (rule for group in self.either for each in group for rule in each.rules)
+        return [*(rule for group in self.when for rule in group), *self.unless, *nested]
 
     def always_holds(self, event: str) -> bool:
         never_skipped = all(rule.events and event not in rule.events for rule in self.unless)
         return never_skipped and all(
-            any(r.always_holds(event) for r in group) for group in self.when
+            any(member.always_holds(event) for member in group)
+            for groups in (self.when, self.either)
+            for group in groups
         )
 
 
@@ -184,8 +199,18 @@ class Triggers:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Shard:
+    number: int  # from 1
+    count: int
+
+    @property
+    def id_suffix(self) -> str:
+        return f"-shard{self.number}of{self.count}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job:
-    """One stage on one target."""
+    """One stage on one target, or a `once` stage."""
 
     id: str
     workflow: str
@@ -205,7 +230,14 @@ class Job:
     setup: tuple[Script, ...] = ()
     smoke: tuple[SmokeRun, ...] = ()
     run: tuple[Script, ...] = ()
+    always: tuple[Script, ...] = ()  # each runs last, whatever failed before it
+    watch: bool = False  # whether `run` goes through `cclmatrix watch`
+    watch_timeout: float | None = None
     needs: tuple[str, ...] = ()  # job ids
+    raw_needs: tuple[str, ...] = ()  # keys of raw jobs
+    if_needs: IfNeeds = "passed"
+    once: bool = False
+    shard: Shard | None = None
     artifacts: tuple[str, ...] = ()  # glob patterns below the project's root
     extras: tuple[str, ...] = ()  # of the wheels that `needs` built
     timeout: float = 3600  # seconds; GitHub's own limit is set later than this
@@ -215,17 +247,35 @@ class Job:
 
     condition: Condition = field(default_factory=Condition)
     events: tuple[str, ...] = ()  # those on which it can run
+    never_due: bool = False  # no run of the workflow meets its condition
     allow_failure: str | None = None  # the reason
     disabled: str | None = None  # the reason
+    allow_blind: str | None = None  # the reason
     checkout: Checkout = field(default_factory=Checkout)
     inputs: Mapping[str, Yaml] = field(default_factory=dict)  # for a test-infra callee
-    before: tuple[Mapping[str, Yaml], ...] = ()  # raw GitHub steps
+    permissions: Mapping[str, str] = field(default_factory=dict)  # added to the derived ones
+    first: tuple[Mapping[str, Yaml], ...] = ()  # raw GitHub steps
+    before: tuple[Mapping[str, Yaml], ...] = ()
     after: tuple[Mapping[str, Yaml], ...] = ()
 
     @property
     def group(self) -> str:
         """The nox session that runs this stage on every target."""
         return f"{self.stage}-{self.workflow}"
+
+    @property
+    def unsharded_id(self) -> str:
+        """The nox session that runs this job and the other shards of its target."""
+        return self.id.removesuffix(self.shard.id_suffix) if self.shard else self.id
+
+    @property
+    def raw_steps(self) -> tuple[Mapping[str, Yaml], ...]:
+        return (*self.first, *self.before, *self.after)
+
+    @property
+    def needs_all(self) -> bool:
+        """Whether it starts only when every one of its needs has run and passed."""
+        return not self.once and self.if_needs == "passed"
 
     @property
     def vendor(self) -> Vendor | None:
@@ -237,14 +287,32 @@ class Job:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RawJob:
+    """A job in GitHub's own syntax. It runs on GitHub only."""
+
+    key: str
+    place: Place
+    keys: Mapping[str, Yaml]  # as written, except for `needs`
+    stages: Mapping[str, tuple[str, ...]]  # each stage that it needs, with that stage's job ids
+    raw_needs: tuple[str, ...] = ()
+    disabled: str | None = None  # the reason, from a stage that it needs
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return tuple(job_id for job_ids in self.stages.values() for job_id in job_ids)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Workflow:
     name: str  # the file's stem
     title: str
     source: str  # the matrix file, from the project's root
     output: str  # the generated file, likewise
-    backend: Backend
+    backend: Backend  # for `auto`, one of that name whose title lists those of the jobs
     triggers: Triggers
     jobs: tuple[Job, ...]  # each after the jobs that it needs
+    raw_jobs: tuple[RawJob, ...] = ()
+    cancel: Cancel = "pull-requests"
     forks: Literal["pass", "fail"] = "pass"
     skip_drafts: bool = False
     skip_fork_schedules: bool = False
@@ -266,10 +334,21 @@ class Plan:
 
     @cached_property
     def groups(self) -> Mapping[str, list[Job]]:
-        groups: dict[str, list[Job]] = {}
-        for job in self.jobs.values():
-            groups.setdefault(job.group, []).append(job)
-        return groups
+        """Names for several jobs: STAGE-FILE, STAGE-BACKEND, and an id without its shard.
+
+        A `once` job is in none. It may publish, so it runs only by its own id.
+        """
+        files = {workflow.name for workflow in self.workflows}
+        by_file: dict[str, list[Job]] = {}
+        others: dict[str, list[Job]] = {}
+        for job in (job for job in self.jobs.values() if not job.once):
+            by_file.setdefault(job.group, []).append(job)
+            if job.backend.name not in files:
+                others.setdefault(f"{job.stage}-{job.backend.name}", []).append(job)
+            if job.shard:
+                others.setdefault(job.unsharded_id, []).append(job)
+        taken = by_file.keys() | self.jobs.keys()
+        return by_file | {name: jobs for name, jobs in others.items() if name not in taken}
 
     def job(self, job_id: str) -> Job:
         if job_id not in self.jobs:

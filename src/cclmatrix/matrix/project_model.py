@@ -21,7 +21,7 @@ from cclmatrix.matrix.values import (
     matching,
     one_of,
 )
-from cclmatrix.retry import RetryPolicy
+from cclmatrix.matrix.workflow_model import DefaultsSpec, RetrySpec, TargetSpec
 
 ExecutorName = Annotated[Executor, one_of("plain", "test-infra-v2", "test-infra-v3")]
 RoleArn = Annotated[
@@ -32,19 +32,6 @@ Registry = Annotated[
     str, matching(r"[a-z\d-]+(\.[a-z\d-]+)*(:\d+)?", "a registry's host, such as nvcr.io")
 ]
 Size = Annotated[str, matching(r"[1-9]\d*[mgMG][bB]?", "a size, such as 8g")]
-
-
-class RetrySpec(Section):
-    """Exponential backoff. What is left out keeps the project's value."""
-
-    attempts: int | None = Field(None, ge=1, le=100)
-    delay: Duration | None = None
-    factor: float | None = Field(None, ge=1, le=100)
-    max_delay: Duration | None = None
-    jitter: float | None = Field(None, ge=0, le=1)
-
-    def over(self, policy: RetryPolicy) -> RetryPolicy:
-        return RetryPolicy(**{**vars(policy), **self.model_dump(exclude_none=True)})
 
 
 class AwsSpec(Section):
@@ -67,7 +54,8 @@ class RunnerSpec(Section):
 
     fallbacks: ClassVar[Mapping[str, object]] = {"labels": "unknown"}
 
-    labels: OneOrMany[Constant] = Field(min_length=1, description="GitHub's runs-on.")
+    labels: OneOrMany[Constant] = Field((), description="GitHub's runs-on.")
+    group: Constant | None = Field(None, description="A runner group, with or without labels.")
     executor: ExecutorName = "plain"
     gpus: int = Field(0, ge=0, description="GPUs on each node.")
     container: Line | None = Field(
@@ -91,6 +79,8 @@ class ProjectSpec(Section):
 
     tool: Requirement = Field(description="How a runner installs cclmatrix: a pip requirement.")
     runners: dict[Name, RunnerSpec] = Field(min_length=1)
+    targets: dict[Name, TargetSpec] = Field({}, description="Targets that workflows use by name.")
+    defaults: DefaultsSpec = Field(default_factory=DefaultsSpec.model_construct)
     registries: dict[Registry, LoginSpec] = Field({}, description="Logins, by registry's host.")
     retry: RetrySpec = Field(default_factory=RetrySpec.model_construct)
     gate_labels: OneOrMany[Constant] = Field(

@@ -20,6 +20,7 @@ _PLACEHOLDER = re.compile(r"(?<![${])\{(\w+)\}")
 _ONLY_ON_PLAIN = {
     "aws": "runs no step of ours, so it cannot assume a role",
     "environment": "is a reusable workflow, whose caller cannot name an environment",
+    "group": "takes a label, and cannot name a runner group",
     "launcher": "runs in a container that cannot reach Slurm",
     "container_options": "starts its container with flags of its own",
     "shm_size": "starts its container with flags of its own",
@@ -27,6 +28,8 @@ _ONLY_ON_PLAIN = {
 
 
 def read_runner(name: str, spec: RunnerSpec, faults: Faults) -> Runner:
+    if not spec.labels and not spec.group:
+        faults.missing(spec.place("labels"), "the key 'labels' is missing. Give it, or `group`.")
     if spec.executor != "plain":
         for key in _ONLY_ON_PLAIN.keys() & spec.model_fields_set:
             faults.refuse(spec.place(key), f"{spec.executor} {_ONLY_ON_PLAIN[key]}.")
@@ -47,6 +50,7 @@ def read_runner(name: str, spec: RunnerSpec, faults: Faults) -> Runner:
     return Runner(
         name=name,
         labels=spec.labels,
+        group=spec.group,
         executor=spec.executor,
         gpus=spec.gpus,
         aws=Aws(**spec.aws.model_dump()) if spec.aws else None,

@@ -20,7 +20,7 @@ from pydantic_core import ErrorDetails
 
 from cclmatrix import yamlfile
 from cclmatrix.errors import Place, Problem, did_you_mean
-from cclmatrix.matrix.values import Unquoted, kind_of, normalized
+from cclmatrix.matrix.values import Typed, Unquoted, kind_of, normalized
 
 S = TypeVar("S", bound="Section")
 
@@ -125,6 +125,23 @@ class Section(BaseModel):
         """Whether it was read with no key left out."""
         return self._complete
 
+    @property
+    def is_shorthand(self) -> bool:
+        """Whether it was written as one value, and not as a mapping."""
+        return not (self._node and self._node.values)
+
+    def with_values(self: S, place: Place, base: S | None = None, **values: object) -> S:
+        """A copy at `place` that has `values`, and the keys of `base` that this one lacks."""
+        sections = [base, self] if base else [self]
+        given = {key: getattr(each, key) for each in sections for key in each.model_fields_set}
+        copy = self.model_copy(update=given | values)
+        copy._node = yamlfile.Mapping(place)
+        for node in (each._node for each in sections if each._node):
+            copy._node.values |= node.values
+            copy._node.key_places |= node.key_places
+        copy._complete = all(each._complete for each in sections)
+        return copy
+
     def place(self, *path: str | int) -> Place:
         """The position of the value at `path`, or of its nearest parent."""
         return _locate(self._node, path) if self._node else Place("matrix")
@@ -135,7 +152,10 @@ class Section(BaseModel):
         cls: type[S], value: object, handler: ModelWrapValidatorHandler[S], info: ValidationInfo
     ) -> S:
         if not isinstance(value, _Located):
-            return handler(value if isinstance(value, dict) else cls.from_shorthand(value))
+            section = handler(value if isinstance(value, dict) else cls.from_shorthand(value))
+            if isinstance(value, Typed):
+                section._node = yamlfile.Mapping(value.place)
+            return section
         node, problems = value.node, info.context
         assert isinstance(problems, list)
         problems_before = len(problems)
@@ -188,7 +208,9 @@ def _data(node: yamlfile.Node) -> object:
         return [_data(item) for item in node.items]
     if node.is_null:
         return None
-    return node.text if node.style else Unquoted(node.text)
+    typed = Typed(node.text) if node.style else Unquoted(node.text)
+    typed.place = node.place
+    return typed
 
 
 def _locate(node: yamlfile.Node, path: tuple[str | int, ...]) -> Place:

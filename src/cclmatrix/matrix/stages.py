@@ -1,50 +1,62 @@
-"""The order of stages, and the ranks, GPUs and smoke runs that a stage has on a target."""
+"""Check the stages, and work out the ranks, GPUs and smoke runs that each has on a target."""
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from cclmatrix.backends import BACKENDS, Backend
 from cclmatrix.errors import Place, did_you_mean
 from cclmatrix.matrix.plan import Runner, SmokeRun
 from cclmatrix.matrix.section import Faults
-from cclmatrix.matrix.targets import Target
+from cclmatrix.matrix.targets import Target, check_variant
 from cclmatrix.matrix.workflow_model import SmokeSpec, StageSpec, WorkflowSpec
+from cclmatrix.ranks.spec import DEFAULT_RANKS
 
 MAX_STAGES = 200
-_CPU_RANKS = 4
+_COMMAND = re.compile(r"^\s*[^\s#]", re.MULTILINE)  # a line that is neither blank nor a comment
+_NOT_WITH_ONCE = {
+    "shards": "is one job",
+    "variant": "has no target's variant to replace",
+    "extras": "installs no wheels: they are in $CCL_ARTIFACTS/<job id>/",
+}
 
 
-def ordered_stages(spec: WorkflowSpec, faults: Faults) -> dict[str, StageSpec]:
-    """The stages in the file's order, except that each comes after those that it needs."""
-    if not spec.stages:
+def stages_of(spec: WorkflowSpec, faults: Faults) -> dict[str, StageSpec]:
+    if not spec.stages and spec.targets:
         return {"test": StageSpec.model_construct(smoke=(SmokeSpec.model_construct(),))}
-    if len(spec.stages) > MAX_STAGES:
+    if len(spec.stages) + len(spec.jobs) > MAX_STAGES:
         faults.drop(spec.place("stages"), f"more stages than the limit of {MAX_STAGES}.")
         return {}
-    ordered: dict[str, StageSpec] = {}
-
-    def visit(name: str, chain: list[str]) -> None:
-        if name in ordered:
-            return
-        stage, chain = spec.stages[name], [*chain, name]
-        for position, need in enumerate(stage.needs):
-            place = stage.place("needs", position)
-            if need not in spec.stages:
-                faults.drop(place, f"unknown stage '{need}'.{did_you_mean(need, spec.stages)}")
-            elif need in chain:
-                cycle = " -> ".join([*chain[chain.index(need) :], need])
-                faults.drop(place, f"`needs` forms a cycle: {cycle}.")
-            else:
-                visit(need, chain)
-        ordered[name] = stage
-
     for name, stage in spec.stages.items():
-        visit(name, [])
-        if not (stage.smoke or stage.run or stage.before or stage.after):
-            cause = f"the stage '{name}' does nothing. Give it `run`, or `smoke: true`."
-            faults.missing(spec.place("stages", name), cause)
-    return ordered
+        _check_work(name, stage, spec.place("stages", name), faults)
+        if stage.variant:
+            check_variant(stage.variant, stage.place("variant"), spec, faults)
+        if "if_needs" in stage.model_fields_set and not stage.needs:
+            faults.missing(stage.place("if-needs"), "`if-needs` has no use without `needs`.")
+        for key in stage.model_fields_set & _NOT_WITH_ONCE.keys() if stage.once else ():
+            faults.refuse(stage.place(key), f"a `once` stage {_NOT_WITH_ONCE[key]}.")
+        if stage.shards > 1 and not (stage.run or stage.always):
+            faults.missing(stage.place("shards"), "`shards` splits the tests of `run`. Give one.")
+    return spec.stages
+
+
+def _check_work(name: str, stage: StageSpec, place: Place, faults: Faults) -> None:
+    """A stage that runs nothing would pass, and be counted as a test."""
+    empty = [n for n, script in enumerate(stage.run) if not _COMMAND.search(script.run)]
+    scripts = [*stage.run, *stage.always]
+    if empty:  # the work may be in these
+        scripts += [*stage.prepare, *stage.setup]
+    has_steps = stage.first or stage.before or stage.after
+    has_files = empty and stage.artifacts
+    if not (stage.smoke or has_steps or has_files or any(_COMMAND.search(s.run) for s in scripts)):
+        why = ": its `run` is empty" if empty else ""
+        faults.missing(
+            place, f"the stage '{name}' does nothing{why}. Give it `run`, or `smoke: true`."
+        )
+        return
+    for position in empty:
+        faults.warn(stage.place("run", position), "this script is empty.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +146,7 @@ def _smoke_run(
 
 
 def _cpu_ranks(stage: StageSpec) -> int:
-    return -(-_CPU_RANKS // stage.nodes) * stage.nodes
+    return -(-DEFAULT_RANKS // stage.nodes) * stage.nodes
 
 
 def _nearest_place(stage: StageSpec, target: Target) -> Place:

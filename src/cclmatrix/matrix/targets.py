@@ -1,4 +1,4 @@
-"""Multiply each target's lists into single targets, and apply `exclude`."""
+"""Look up named targets, multiply their lists into single targets, and apply `exclude`."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from cclmatrix.backends import AMD, BACKENDS, NVIDIA
+from cclmatrix.backends import AMD, BACKENDS, GLOO, NVIDIA, Backend
 from cclmatrix.errors import Place, did_you_mean
 from cclmatrix.matrix.plan import Toolkit, Torch
+from cclmatrix.matrix.project_model import ProjectSpec
 from cclmatrix.matrix.section import Faults
-from cclmatrix.matrix.workflow_model import SelectorSpec, TargetSpec, WorkflowSpec
+from cclmatrix.matrix.workflow_model import SelectorSpec, StageSpec, TargetSpec, WorkflowSpec
 
 MAX_JOBS = 5000  # of one workflow
 DEFAULT_VARIANT = "default"  # adds nothing to the id
@@ -21,7 +22,9 @@ _TORCH_INDEX = "https://download.pytorch.org/whl"
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Target:
-    spec: TargetSpec
+    spec: TargetSpec  # with the keys of the named target that it uses
+    layers: tuple[TargetSpec, ...]  # that named target, and this one as written
+    use: str | None
     runner: str
     cuda: str | None
     rocm: str | None
@@ -34,6 +37,13 @@ class Target:
         if self.cuda:
             return Toolkit(vendor=NVIDIA, version=self.cuda)
         return Toolkit(vendor=AMD, version=self.rocm) if self.rocm else None
+
+    @property
+    def backend(self) -> Backend:
+        if self.spec.backend:
+            return BACKENDS[self.spec.backend]
+        vendor = self.toolkit and self.toolkit.vendor
+        return next((each for each in BACKENDS.values() if each.vendor is vendor), GLOO)
 
     @property
     def id_suffix(self) -> str:
@@ -62,18 +72,68 @@ class Target:
         return all(value in values for value, values in wanted if values)
 
 
-def expand_targets(spec: WorkflowSpec, runners: Collection[str], faults: Faults) -> list[Target]:
-    count = sum(math.prod(map(len, _axes(row).values())) for row in spec.targets)
-    count *= max(len(spec.stages), 1)
+_Row = tuple[TargetSpec, tuple[TargetSpec, ...]]  # a target's `spec` and `layers`
+
+
+def expand_targets(spec: WorkflowSpec, project: ProjectSpec, faults: Faults) -> list[Target]:
+    rows = [
+        row for each in spec.targets for row in _rows(each, each.place(), spec, project, faults)
+    ]
+    count = sum(math.prod(map(len, _axes(row).values())) for row, _ in rows)
+    count *= max(sum(stage.shards for stage in spec.stages.values()), 1)
     if count > MAX_JOBS:
         cause = f"the lists multiply to {count} jobs, past the limit of {MAX_JOBS} in one file."
         faults.drop(spec.place("targets"), cause)
         return []
-    rows = [row for row in spec.targets if _can_work(row, spec, runners, faults)]
-    targets = [target for row in rows for target in _multiply(row)]
-    complete = 0 < len(rows) == len(spec.targets) and all(row.is_complete for row in rows)
+    usable = [row for row in rows if _can_work(row[0], spec, project.runners, faults)]
+    targets = [target for row in usable for target in _multiply(*row)]
+    complete = len(spec.targets) <= len(usable) == len(rows) > 0
+    complete = complete and all(row.is_complete for row, _ in rows)
     excluded = matched_by(spec.exclude, targets, "exclude", faults, all_known=complete)
     return [target for target in targets if target not in excluded]
+
+
+def own_target(
+    stage: StageSpec, spec: WorkflowSpec, project: ProjectSpec, faults: Faults
+) -> Target | None:
+    """The target of a `once` stage. Unless it says otherwise, it has no torch."""
+    assert stage.once
+    place = stage.place("once")
+    rows = _rows(stage.once, place, spec, project, faults)
+    if not rows:
+        return None
+    row, layers = rows[0]
+    if len(rows) > 1 or any(len(values) > 1 for values in _axes(row).values()):
+        faults.drop(place, "a `once` stage is one job, so each key of its target takes one value.")
+        return None
+    if not (stage.runner or row.runner):
+        faults.missing(place, "a `once` stage runs on no target's runner. Give it a `runner`.")
+        faults.incomplete = True
+        return None
+    wants_torch = row.use or row.index or stage.smoke or next(_multiply(row, layers)).toolkit
+    row = row.with_values(
+        place,
+        runner=(stage.runner,) if stage.runner else row.runner,
+        torch=row.torch or ("stable" if wants_torch else "none",),
+    )
+    return next(_multiply(row, layers)) if _can_work(row, spec, project.runners, faults) else None
+
+
+def _rows(
+    row: TargetSpec, place: Place, spec: WorkflowSpec, project: ProjectSpec, faults: Faults
+) -> list[_Row]:
+    """`row` over each named target that it uses, with the workflow's backend."""
+    rows: list[_Row] = [] if row.use else [(row.with_values(place), (row,))]
+    for position, name in enumerate(row.use):
+        if named := project.targets.get(name):
+            rows.append((row.with_values(place, named, use=(name,)), (named, row)))
+        else:
+            hint = did_you_mean(name, project.targets)
+            cause = f"unknown target '{name}'.{hint} Named targets are in matrix/project.yaml."
+            faults.drop(row.place("use", position), cause)
+    backend = spec.backend or project.defaults.backend
+    backend = None if backend == "auto" else backend
+    return [(each.with_values(place, backend=each.backend or backend), by) for each, by in rows]
 
 
 def matched_by(
@@ -107,14 +167,20 @@ def check_runner(name: str, place: Place, runners: Collection[str], faults: Faul
     return name in runners
 
 
+def check_variant(name: str, place: Place, spec: WorkflowSpec, faults: Faults) -> None:
+    if spec.variants and name not in (*spec.variants, DEFAULT_VARIANT):
+        faults.drop(place, f"unknown variant '{name}'.{did_you_mean(name, spec.variants)}")
+
+
 def _axes(row: TargetSpec) -> dict[str, tuple[str | None, ...]]:
     defaults = {"torch": "stable", "variant": DEFAULT_VARIANT}
     return {axis: getattr(row, axis) or (defaults.get(axis),) for axis in _AXES}
 
 
-def _multiply(row: TargetSpec) -> Iterator[Target]:
+def _multiply(row: TargetSpec, layers: tuple[TargetSpec, ...]) -> Iterator[Target]:
     for values in itertools.product(*_axes(row).values()):
-        yield Target(spec=row, **dict(zip(_AXES, values, strict=True)))  # type: ignore[arg-type]
+        axes = dict(zip(_AXES, values, strict=True))
+        yield Target(spec=row, layers=layers, **axes)  # type: ignore[arg-type]
 
 
 def _can_work(
@@ -122,20 +188,19 @@ def _can_work(
 ) -> bool:
     errors_before = len(faults.errors)
     if not row.runner:
-        faults.missing(row.place("runner"), "a target needs a runner.")
+        faults.missing(row.place("runner"), "the key 'runner' is missing.", certain=row.is_complete)
+        faults.incomplete = True
     for position, name in enumerate(row.runner):
         check_runner(name, row.place("runner", position), runners, faults)
     for position, name in enumerate(row.variant):
-        if spec.variants and name not in (*spec.variants, DEFAULT_VARIANT):
-            hint = did_you_mean(name, spec.variants)
-            faults.drop(row.place("variant", position), f"unknown variant '{name}'.{hint}")
-    _check_toolkit(row, spec, faults)
+        check_variant(name, row.place("variant", position), spec, faults)
+    _check_toolkit(row, faults)
     has_toolkit = row.cuda or row.rocm or row.is_complete
     return bool(row.runner and has_toolkit) and len(faults.errors) == errors_before
 
 
-def _check_toolkit(row: TargetSpec, spec: WorkflowSpec, faults: Faults) -> None:
-    backend = BACKENDS[spec.backend]
+def _check_toolkit(row: TargetSpec, faults: Faults) -> None:
+    backend = BACKENDS[row.backend] if row.backend else GLOO  # Gloo suits any toolkit
     given = [vendor for vendor in (NVIDIA, AMD) if getattr(row, vendor.toolkit)]
     from_index = any(Torch(request=torch).from_index for torch in row.torch or ("stable",))
     index_is_implied = from_index and not row.index

@@ -26,6 +26,7 @@ _DERIVED_INPUTS = {
     "timeout": "the stage's timeout",
     "upload-artifact": "artifacts",
 }
+_V3_PERMISSIONS = (("contents", "read"), ("id-token", "write"))
 _V3_INPUTS: dict[str, type] = {
     "additional-fetch-refs": str,
     "binary-matrix": str,
@@ -84,14 +85,16 @@ def what_callee_cannot_do(job: Job, needed: list[Job]) -> Iterator[str]:
             f"{executor} cannot run ROCm: linux_job_v3 passes no AMD device to its container. "
             "Use test-infra-v2."
         )
-    if job.before or job.after:
-        yield f"{executor} runs no steps but its own. Move `before` and `after` into scripts."
+    if job.raw_steps:
+        yield f"{executor} runs no steps but its own. Move raw steps into scripts."
+    extra = [scope for scope in job.permissions.items() if scope not in _V3_PERMISSIONS]
+    if job.runner.executor == "test-infra-v3" and extra:
+        yield f"{executor} sets its own `permissions`, so the job would not get `{extra[0][0]}`."
     if job.checkout.lfs:
         yield f"{executor} cannot check out LFS files. Run `git lfs pull` in `prepare`."
     builds = [need for need in needed if need.artifacts]
     if len(builds) > 1:
-        stages = " and ".join(f"'{need.stage}'" for need in builds)
-        yield f"{executor} downloads one artifact, but {stages} each upload one."
+        yield f"{executor} downloads one artifact, but {builds[0].id} and {builds[1].id} have one."
     has_own_image = job.container and job.container.image != default_image(None, None)
     if job.gpus and not job.toolkit and not (job.vendor and has_own_image):
         yield f"{executor} needs the target's `cuda` or `rocm` to choose an image with GPUs."

@@ -8,6 +8,8 @@ from typing import Annotated, ClassVar
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from cclmatrix.errors import did_you_mean
+from cclmatrix.expressions.syntax import parse_expression
+from cclmatrix.matrix.raw import JOB_CONTEXTS, why_github_refuses
 from cclmatrix.matrix.section import Section
 from cclmatrix.matrix.values import Constant, Line, OneOrMany, RawYaml, line, normalized, text
 
@@ -18,6 +20,7 @@ _CRON_FIELDS = (
     ("month", 1, 12),
     ("weekday", 0, 6),
 )
+_STATUS_FUNCTION = re.compile(r"\b(always|success|failure|cancelled|hashFiles)\s*\(", re.I)
 _CRON_NAMES = "JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC|SUN|MON|TUE|WED|THU|FRI|SAT"
 
 
@@ -50,10 +53,13 @@ def _expression(value: object) -> str:
     depths = [code.count("(", 0, end) - code.count(")", 0, end) for end in range(len(code) + 1)]
     if "'" in code or min(depths) < 0 or depths[-1] or re.search(r'"|\{\{|\}\}', code):
         raise ValueError(f"'{typed}' is not one expression. Check its brackets and 'quotes'.")
-    if found := re.search(r"(?<![\w.-])(secrets|env|matrix|steps|runner|job|needs)\s*[.\[]", code):
-        raise ValueError(f"a job's condition sees github, vars and inputs, not '{found[1]}'.")
-    if found := re.search(r"\b(always|success|failure|cancelled|hashFiles)\s*\(", code, re.I):
-        raise ValueError(f"{found[1]}() cannot be used here: the gate evaluates the condition too.")
+    if found := _STATUS_FUNCTION.search(code):
+        raise ValueError(
+            f"{found[1]}() cannot be used here: the gate evaluates the expression too. "
+            "To run after a failure, use `if-needs`."
+        )
+    if cause := why_github_refuses(parse_expression(expression), JOB_CONTEXTS):
+        raise ValueError(f"in '{expression}', {cause}")
     return expression
 
 
@@ -67,6 +73,7 @@ def _event(value: object) -> str:
 
 ActivityType = Annotated[Line, AfterValidator(lambda word: normalized(word).replace("-", "_"))]
 Event = Annotated[str, BeforeValidator(_event)]
+JobExpression = Annotated[str, BeforeValidator(_expression), WithJsonSchema({"type": "string"})]
 RefPattern = Annotated[Line, AfterValidator(_ref_pattern)]
 
 
@@ -165,6 +172,4 @@ class RuleSpec(Section):
     branch: OneOrMany[RefPattern] = ()
     tag: OneOrMany[RefPattern] = ()
     label: OneOrMany[Line] = Field((), description="A label on the pull request.")
-    if_: Annotated[str, BeforeValidator(_expression), WithJsonSchema({"type": "string"})] | None = (
-        Field(None, description="A GitHub expression.")
-    )
+    if_: JobExpression | None = Field(None, description="A GitHub expression.")

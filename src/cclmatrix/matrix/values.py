@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, GetJsonSchemaHandler, WithJsonSchema
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
 
-from cclmatrix.errors import did_you_mean
+from cclmatrix.errors import Place, did_you_mean
 from cclmatrix.matrix.plan import DEFAULT_INDEX, TORCH_CHANNELS
 
 T = TypeVar("T")
@@ -20,7 +21,13 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 _TORCH_WORDS = (*TORCH_CHANNELS, "preinstalled", "none")
 
 
-class Unquoted(str):
+class Typed(str):
+    """A scalar's text, with its position in the file."""
+
+    place: Place
+
+
+class Unquoted(Typed):
     """A scalar typed without quotes, which YAML might have read as a number or a boolean."""
 
 
@@ -52,17 +59,30 @@ def text(value: object) -> str:
 
 
 def line(value: object) -> str:
+    return _one_line(value, allowed="")
+
+
+def _one_line(value: object, allowed: str) -> str:
     stripped = text(value).strip()
-    if not stripped or not stripped.isprintable():
+    if not stripped or "\n" in stripped:
         raise ValueError(f"expected one line of text, found {stripped!r}.")
+    for character in stripped:
+        if not character.isprintable() and character not in allowed:
+            name = f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
+            raise ValueError(f"{stripped!r} holds the invisible character {name}. Remove it.")
     return stripped
 
 
-def _constant(value: object) -> str:
-    typed = line(value)
+def _constant(value: object, allowed: str = "") -> str:
+    typed = _one_line(value, allowed)
     if "${{" in typed:
         raise ValueError(f"'{typed}' holds an expression, and this key takes plain text.")
     return typed
+
+
+def _title(value: object) -> str:
+    """Nothing is compared with a title, so it may hold no-break spaces and joined emoji."""
+    return _constant(value, allowed="\xa0\u202f\u3000\u200c\u200d")
 
 
 def one_of(*words: str) -> BeforeValidator:
@@ -199,6 +219,7 @@ OneOrMany = Annotated[tuple[T, ...], BeforeValidator(_listed), _ItemOrArray()]
 Text = Annotated[str, BeforeValidator(text), _ANY_SCALAR]
 Line = Annotated[str, BeforeValidator(line), _ANY_SCALAR]
 Constant = Annotated[str, BeforeValidator(_constant), _ANY_SCALAR]
+Title = Annotated[str, BeforeValidator(_title), _ANY_SCALAR]
 Name = Annotated[str, matching(r"\w[\w.-]*", "a name: use letters, digits, '.', '_' and '-'")]
 VariableName = Annotated[
     str, matching(r"[A-Za-z_]\w*", "a variable's name: use letters, digits and '_'")

@@ -8,11 +8,10 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from cclmatrix.matrix.project_model import RetrySpec
+from cclmatrix.matrix.plan import Cancel, IfNeeds
 from cclmatrix.matrix.section import Section
-from cclmatrix.matrix.trigger_model import Event, OnSpec, RuleSpec
+from cclmatrix.matrix.trigger_model import Event, JobExpression, OnSpec, RuleSpec
 from cclmatrix.matrix.values import (
-    Constant,
     CudaVersion,
     Duration,
     Index,
@@ -25,20 +24,27 @@ from cclmatrix.matrix.values import (
     Requirement,
     RocmVersion,
     Text,
+    Title,
     TorchRequest,
     Unquoted,
     VariableName,
     boolean,
     line,
     matching,
+    normalized,
     one_of,
 )
+from cclmatrix.retry import RetryPolicy
 
-_GITHUB_VALUE = re.compile(r"\$\{\{\s*(var|secret)s\.(\w+)\s*\}\}", re.IGNORECASE)
+_GITHUB_VALUE = re.compile(r"\$\{\{\s*(var|secret|input)s\.([\w-]+)\s*\}\}", re.IGNORECASE)
+_OWN_TOKEN = re.compile(r"\$\{\{\s*github\.token\s*\}\}", re.IGNORECASE)
+_NO = re.compile(
+    r"|[-+]?0+(\.0*)?|n|f|no+ne|nope|not|never|nil|null|~|-|n/a|(false|no|off)\W*", re.I
+)
 
 
 def _reason(value: object) -> str | None:
-    if value is None or boolean(value) is False:
+    if value is None or (isinstance(value, str) and _NO.fullmatch(value.strip())):
         return None
     if boolean(value):
         raise ValueError("give the reason instead of 'true'. `list` and the gate show it.")
@@ -74,23 +80,46 @@ RunOrSkip = Annotated[Literal["run", "skip"], one_of("run", "skip")]
 Module = Annotated[str, matching(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", "a module's name")]
 ImageVersion = Annotated[Line, matching(r"\d[\w.-]*", "a version, such as 12.8")]
 FileName = Annotated[str, matching(r"\w[\w.-]*\.ya?ml", "a file name that ends in .yml")]
+InputName = Annotated[str, matching(r"[A-Za-z_][\w-]*", "an input's name")]
+JobKey = Annotated[
+    str, matching(r"[A-Za-z_][\w-]*", "a job's key: a letter, then letters, digits, '_' and '-'")
+]
+Keyword = Annotated[Line, AfterValidator(normalized)]
+BackendName = Annotated[Literal["gloo", "nccl", "rccl"], one_of("gloo", "nccl", "rccl")]
 Step = dict[Line, RawYaml]
 
 
+class RetrySpec(Section):
+    """Exponential backoff. What is left out keeps the project's value."""
+
+    attempts: int | None = Field(None, ge=1, le=100)
+    delay: Duration | None = None
+    factor: float | None = Field(None, ge=1, le=100)
+    max_delay: Duration | None = None
+    jitter: float | None = Field(None, ge=0, le=1)
+
+    def over(self, policy: RetryPolicy) -> RetryPolicy:
+        return RetryPolicy(**{**vars(policy), **self.model_dump(exclude_none=True)})
+
+
 class EnvSpec(Section):
-    """Text, or a variable or secret that GitHub holds."""
+    """Text, or a value that GitHub holds."""
 
     shorthand_types: ClassVar[tuple[str, ...]] = ("string", "number", "boolean", "null")
 
     value: Text = ""
     var: VariableName | None = None
     secret: VariableName | None = None
+    input: InputName | None = Field(None, description="An input of a manual or a called run.")
+    expression: JobExpression | None = Field(None, description="A GitHub expression.")
     local: Text | None = Field(None, description="The value in a local run.")
 
     @classmethod
     def from_shorthand(cls, value: object) -> dict[str, object]:
         if isinstance(value, str) and (match := _GITHUB_VALUE.fullmatch(value.strip())):
             return {match[1].lower(): match[2]}
+        if isinstance(value, str) and _OWN_TOKEN.fullmatch(value.strip()):
+            return {"secret": "GITHUB_TOKEN"}
         return {} if value is None else {"value": value}
 
 
@@ -124,6 +153,12 @@ class SmokeSpec(Section):
     cases: OneOrMany[Line] = ()
 
 
+class WatchSpec(Section):
+    """Runs each `run` script under `cclmatrix watch`."""
+
+    timeout: Timeout | None = Field(None, description="How long a rank may wait in one operation.")
+
+
 class CheckoutSpec(Section):
     fetch_depth: int | None = Field(None, ge=0)
     submodules: (
@@ -140,6 +175,9 @@ class CheckoutSpec(Section):
 class SelectorSpec(Section):
     """Picks the targets that have one of the values of each key given."""
 
+    shorthand_types: ClassVar[tuple[str, ...]] = ("string",)
+
+    use: OneOrMany[Name] = Field((), description="A target that project.yaml names.")
     runner: OneOrMany[Name] = ()
     cuda: OneOrMany[CudaVersion] = ()
     rocm: OneOrMany[RocmVersion] = ()
@@ -147,17 +185,24 @@ class SelectorSpec(Section):
     torch: OneOrMany[TorchRequest] = ()
     variant: OneOrMany[Name] = ()
 
+    @classmethod
+    def from_shorthand(cls, value: object) -> dict[str, object]:
+        return {"use": value} if isinstance(value, str) else super().from_shorthand(value)
+
 
 class LayerSpec(Section):
-    """What a workflow, a target, a variant and a stage each add to a job, in that order."""
+    """What the defaults, a workflow, a target, a variant and a stage add to a job, in order."""
 
     env: dict[VariableName, EnvSpec] = Field({})
     prepare: OneOrMany[ScriptSpec] = Field((), description="Runs before torch is installed.")
     setup: OneOrMany[ScriptSpec] = Field((), description="Runs after torch is installed.")
+    always: OneOrMany[ScriptSpec] = Field((), description="Runs last, after a failure too.")
     packages: OneOrMany[Requirement] = Field((), description="Companions from torch's index.")
+    first: OneOrMany[Step] = Field((), description="GitHub steps before the checkout.")
     before: OneOrMany[Step] = Field((), description="GitHub steps before the job's own.")
     after: OneOrMany[Step] = Field((), description="GitHub steps after the job's own.")
     checkout: CheckoutSpec | None = None
+    permissions: dict[Keyword, Keyword] = Field({}, description="Added to the derived ones.")
 
 
 class ConditionalSpec(LayerSpec):
@@ -168,6 +213,7 @@ class ConditionalSpec(LayerSpec):
     unless: OneOrMany[RuleSpec] = Field((), description="Skipped if one of these rules holds.")
     allow_failure: Reason = Field(None, description="Why a failure does not fail the gate.")
     disabled: Reason = Field(None, description="Why it does not run.")
+    allow_blind: Reason = Field(None, description="Why it may pass where the watch cannot see.")
     with_: dict[Line, RawYaml] = Field({}, description="Inputs for a test-infra executor.")
 
 
@@ -180,9 +226,7 @@ class VariantSpec(ConditionalSpec):
 class TargetSpec(ConditionalSpec, SelectorSpec):
     """Where jobs run. Lists of runner, cuda, rocm, python, torch and variant multiply."""
 
-    fallbacks: ClassVar[Mapping[str, object]] = {"runner": []}
-
-    runner: OneOrMany[Name]
+    backend: BackendName | None = Field(None, description="Replaces the workflow's backend.")
     index: OneOrMany[Index] = Field((), description="Where torch comes from, tried in order.")
     container: Line | None = Field(None, description="Replaces the runner's image.")
     image_version: ImageVersion | None = Field(
@@ -195,13 +239,22 @@ class StageSpec(ConditionalSpec):
 
     shorthand_types: ClassVar[tuple[str, ...]] = ("null",)
 
-    needs: OneOrMany[Name] = ()
+    needs: OneOrMany[Name] = Field((), description="Stages and raw jobs that come first.")
+    if_needs: Annotated[IfNeeds, one_of("passed", "failed", "finished")] = "passed"
+    once: Annotated[
+        TargetSpec | None, BeforeValidator(_switch, json_schema_input_type=TargetSpec | bool | None)
+    ] = Field(None, description="One job for the whole workflow: true, or its one target.")
+    shards: int = Field(1, ge=1, le=256, description="How many jobs share the stage's tests.")
     smoke: Annotated[OneOrMany[SmokeSpec], BeforeValidator(_smoke)] = ()
     run: OneOrMany[ScriptSpec] = ()
+    watch: Annotated[
+        WatchSpec | None, BeforeValidator(_switch, json_schema_input_type=WatchSpec | bool | None)
+    ] = None
     artifacts: OneOrMany[ProjectPath] = Field((), description="Files for the stages that need it.")
     extras: OneOrMany[Name] = Field((), description="Extras of the wheels that `needs` built.")
     timeout: Timeout = 3600
     runner: Name | None = Field(None, description="Replaces the target's runner.")
+    variant: Name | None = Field(None, description="Replaces the target's variant.")
     only: OneOrMany[SelectorSpec] = ()
     exclude: OneOrMany[SelectorSpec] = ()
     ranks: int | None = Field(None, ge=1, le=4096, description="CCL_RANKS, and smoke's default.")
@@ -209,24 +262,39 @@ class StageSpec(ConditionalSpec):
     nodes: int = Field(1, ge=1, le=4096)
 
 
-class WorkflowSpec(LayerSpec):
-    """One GitHub workflow."""
+class DefaultsSpec(LayerSpec):
+    """The keys that project.yaml may set for every workflow."""
 
-    fallbacks: ClassVar[Mapping[str, object]] = {"backend": "gloo", "on": {}, "targets": []}
+    shorthand_types: ClassVar[tuple[str, ...]] = ("null",)
 
-    backend: Annotated[Literal["gloo", "nccl", "rccl"], one_of("gloo", "nccl", "rccl")]
-    name: Constant | None = Field(
-        None, description="The workflow's title; by default the file's stem."
+    backend: (
+        Annotated[Literal["auto", "gloo", "nccl", "rccl"], one_of("auto", "gloo", "nccl", "rccl")]
+        | None
+    ) = Field(None, description="`auto` is each target's own.")
+    cancel: Annotated[Cancel, one_of("pull-requests", "superseded", "never")] = Field(
+        "pull-requests", description="Which runs a newer one cancels."
     )
-    output: FileName | None = Field(None, description="Its file in .github/workflows.")
-    on: OnSpec
-    targets: OneOrMany[TargetSpec]
-    exclude: OneOrMany[SelectorSpec] = ()
-    variants: dict[Name, VariantSpec] = Field({})
-    stages: dict[Name, StageSpec] = Field({})
     forks: Annotated[Literal["pass", "fail"], one_of("pass", "fail")] = Field(
         "pass", description="The gate's verdict when a fork left jobs untested."
     )
     drafts: RunOrSkip = "run"
     fork_schedules: RunOrSkip = Field("run", description="Whether a fork runs the cron too.")
     dependabot: RunOrSkip = Field("run", description="Whether its runs get jobs that need a token.")
+
+
+class WorkflowSpec(DefaultsSpec):
+    """One GitHub workflow."""
+
+    fallbacks: ClassVar[Mapping[str, object]] = {"backend": "auto", "on": {}}
+    shorthand_types: ClassVar[tuple[str, ...]] = ()
+
+    name: Title | None = Field(
+        None, description="The workflow's title; by default the file's stem."
+    )
+    output: FileName | None = Field(None, description="Its file in .github/workflows.")
+    on: OnSpec
+    targets: OneOrMany[TargetSpec] = ()
+    exclude: OneOrMany[SelectorSpec] = ()
+    variants: dict[Name, VariantSpec] = Field({})
+    stages: dict[Name, StageSpec] = Field({})
+    jobs: dict[JobKey, dict[Line, RawYaml]] = Field({}, description="Jobs in GitHub's own syntax.")
