@@ -1,6 +1,5 @@
 import os
 import sys
-from contextlib import suppress
 
 import pytest
 from support.job_project import JobProject
@@ -53,8 +52,7 @@ def shell(tmp_path):
     scratch.mkdir()
     supervisor = JobSupervisor(Secrets(), seconds=300)
     yield Shell(supervisor, root=root, env=os.environ, scratch=scratch)
-    with suppress(ValueError):  # the test closed it
-        supervisor.close()
+    supervisor.close()
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 from support.job_project import is_running
 
-from cclmatrix.errors import CheckFailed
+from cclmatrix.errors import CannotRunHere, CheckFailed
 from cclmatrix.jobs.process.supervisor import TimedOut
 from cclmatrix.matrix.plan import Script
 from cclmatrix.retry import RetryPolicy
@@ -20,7 +20,17 @@ def printed(capsys):
     return [line for line in lines if not line.startswith(("$ ", "==> ", "    "))]
 
 
-@pytest.mark.parametrize("ending", ["", "exit 0", "trap true EXIT", "set -x", "PATH=/nowhere"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        *("", "exit 0", "trap true EXIT", "set -x", "PATH=/nowhere", "exec true", "exec 2>&1"),
+        *(
+            "trap true EXIT; exit 0",
+            "echo a |\ncat\n  exec true # b",
+            "(export TEXT=no; exec true); exec true",
+        ),
+    ],
+)
 def test_later_steps_see_exports_and_functions(shell, capsys, ending):
     shell.env["GONE"] = "soon"
     first = f"export TEXT=$'two\\nlines=é'; unset GONE; cd /; greet() {{ echo hello; }}\n{ending}"
@@ -40,6 +50,10 @@ def test_later_steps_see_exports_and_functions(shell, capsys, ending):
         ("set +e\nfalse", "exit status 1"),
         ("[ -f absent ] && echo reached", "exit status 1"),
         ("kill -SEGV $$", "signal 11"),
+        ("trap 'true; exit' EXIT\n(exit 4)", "exit status 4 at line 2"),
+        ("set +e; (exit 5); exit", "exit status 5"),
+        ("exec false", "exit status 1"),
+        ("kill -9 $PPID; sleep 600", "something killed the process that supervises"),
     ],
 )
 def test_a_failure_stops_the_script_and_names_its_line(shell, capsys, text, cause):
@@ -67,6 +81,7 @@ def test_background_processes_live_until_the_job_ends(shell, capsys):
         "(until [ -e go ]; do sleep 0.01; done; echo late; touch said; exec sleep 600) &\n"
         "echo $! > pids\n"
         "setsid sleep 600 & echo $! >> pids\n"
+        "(trap '' TERM; setsid env -i /bin/sleep 600 & echo $! >> pids)\n"
         "env -i /bin/sleep 600 & echo $! >> pids",
         "touch go; until [ -e said ]; do sleep 0.01; done",
     )
@@ -106,3 +121,33 @@ def test_steps_are_folded_on_github_and_timed(shell, capsys, monkeypatch):
 def test_a_script_that_deletes_the_state_is_told_so(shell):
     with pytest.raises(CheckFailed, match="deleted the job's own state"):
         run(shell, f"rm -r '{shell.scratch}'")
+
+
+def test_exports_that_are_lost_are_warned_of(shell, capsys):
+    run(shell, "export A=1; leave() { exec true; }; leave", "true")
+    assert "later steps will not see what `run 1` exported" in capsys.readouterr().err
+
+
+def test_only_a_real_exec_or_exit_is_touched(shell, capsys):
+    text = """cat <<END
+exec one
+END
+echo 'two; exit 0'; echo three \\
+exec four
+true ||
+  exit 0
+echo "$LINENO"; exec echo five"""
+    run(shell, text, "true")
+    assert printed(capsys) == ["exec one", "two; exit 0", "three exec four", "8", "five"]
+
+
+def test_a_program_that_is_missing_is_named(shell):
+    with pytest.raises(CannotRunHere, match="cannot run no-such-program: No such file"):
+        shell.run(["no-such-program"])
+
+
+def test_a_traced_token_is_masked_as_it_is_printed(shell, capsys):
+    run(shell, "set -x; export HF_TOKEN=$(echo 9876543210_fh | rev)")
+    output = capsys.readouterr().out
+    assert "+ export HF_TOKEN=***" in output
+    assert "hf_0123456789" not in output

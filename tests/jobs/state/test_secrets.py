@@ -1,9 +1,15 @@
 import base64
+import html
 import json
-from urllib.parse import quote
+import re
+import shlex
+import string
+import subprocess
+from urllib.parse import quote, quote_plus
 from xml.sax.saxutils import quoteattr
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -81,3 +87,53 @@ def test_files_are_masked_but_not_binaries_or_what_a_link_leads_to(tmp_path):
     assert link.read_text() == "a *** b"
     assert SECRET in original.read_text()
     assert binary.read_bytes() == b"\0" + SECRET.encode()
+
+
+TOKEN = "fake_Pat/K7MD+bPx 'é\"<&>$_" + "Q7xw9" * 14
+QUOTINGS = [
+    *(quote, quote_plus, html.escape, shlex.quote, re.escape, ascii, yaml.safe_dump),
+    lambda text: quote(quote(text, safe=""), safe=""),
+    lambda text: json.dumps(json.dumps(text)),
+    lambda text: repr(text.encode()),
+    lambda text: subprocess.check_output(["bash", "-c", 'printf %q "$1"', "-", text], text=True),
+]
+
+
+@pytest.mark.parametrize("encode", QUOTINGS)
+def test_quoting_does_not_hide_a_secret(encode):
+    masked = masking(TOKEN).mask(encode(TOKEN))
+    assert re.fullmatch(r"[b$\\\"']*\*\*\*[\\\"'\n]*", masked)
+
+
+@pytest.mark.parametrize("before", ["", "u:", "user:", "abc:"])
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda raw: base64.encodebytes(raw).decode(),
+        lambda raw: base64.urlsafe_b64encode(raw).decode(),
+        lambda raw: quote(base64.b64encode(raw)),
+        lambda raw: json.dumps(base64.encodebytes(raw).decode()),
+        lambda raw: "\r\n  ".join(re.findall(".{1,64}", base64.b64encode(raw).decode())),
+    ],
+)
+def test_base64_is_masked_at_any_offset_and_wrapped_and_in_pieces(before, encode, tmp_path):
+    secrets, text = masking(TOKEN), encode(f"{before}{TOKEN}\n".encode())
+    masked = secrets.mask(text)
+    assert re.fullmatch(r".{0,8}\*\*\*.{0,12}\n?", masked)
+    for cut in range(len(text)):
+        if text[cut - 1] not in "\\r\r":  # within a line break, which no program writes in halves
+            shown, held = secrets.mask_start(text[:cut])
+            assert shown + secrets.mask(held + text[cut:]) == masked
+    (tmp_path / "file").write_text(text)
+    secrets.mask_file(tmp_path / "file")
+    assert (tmp_path / "file").read_text() == masked
+
+
+def test_secrets_that_overlap_are_both_masked_whole():
+    assert masking("abcdef", "defghi").mask("<abcdefghi>") == "<***>"
+
+
+def test_a_whole_line_is_shown_at_once():
+    secrets = masking(TOKEN)
+    for letter in string.ascii_letters:
+        assert secrets.mask_start(f"line {letter}\n") == (f"line {letter}\n", "")

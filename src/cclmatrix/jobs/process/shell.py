@@ -16,11 +16,17 @@ from cclmatrix.errors import CheckFailed
 from cclmatrix.jobs.process.supervisor import CommandResult, JobSupervisor
 from cclmatrix.jobs.state.lock import StepTime
 from cclmatrix.matrix.plan import Script
+from cclmatrix.process import capture
 from cclmatrix.report import console
 from cclmatrix.retry import Transient
 
 _WRAPPER = Path(__file__).with_name("step.bash")
 _UNSET_VARIABLE = re.compile(r"(\w+): unbound variable")
+_LEAVES_THE_SHELL = re.compile(
+    r"(?:^|;)[ \t]*(?=exit 0\b|exec (?![\d{]\S*[<>]|[<>&])(?!.*(?:\$\{?[?_]|PIPESTATUS)))", re.M
+)
+_GOES_ON = re.compile(r"(?:\\[;\n]|&&|\|)(?:\s|#.*\n)*\Z")  # the command before is not over
+_EXPORTED_SECRETS = "secrets"
 _OF_ONE_SHELL = {"_", "SHLVL", "PWD", "OLDPWD", "SHELLOPTS", "BASHOPTS"}
 
 
@@ -33,10 +39,17 @@ class Shell:
         self.env = dict(env)
         self.scratch = scratch
         self.times: list[StepTime] = []
+        self._lost_exports: str | None = None  # the title of the script before, if so
         self._bash = shutil.which("bash") or "bash"  # found now: a script may change PATH
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
+        if self._lost_exports:
+            console.warn(
+                f"later steps will not see what `{self._lost_exports}` exported: it ended in an "
+                "`exec`, or in an `exit` after setting an EXIT trap. Let it reach its last line."
+            )
+            self._lost_exports = None
         started = time.monotonic()
         outcome = "stopped after"
         try:
@@ -83,31 +96,66 @@ class Shell:
 
     def _run_script(self, title: str, script: Script, via: Sequence[str]) -> None:
         path = self.scratch / f"{title.replace(' ', '-')}.sh"
-        path.write_text(f"{script.text}\n", encoding="utf-8")
+        path.write_text(f"{self._saving_before_exit(script.text)}\n", encoding="utf-8")
         for line in script.text.splitlines():
             console.say(f"$ {line}")
-        finished = self.run([*via, self._bash, _WRAPPER, self.scratch, path])
+        try:
+            finished = self.run([*via, self._bash, _WRAPPER, self.scratch, path])
+        finally:
+            saved = self._collect("exports")
+            *entries, end = (saved or "").split("\0")
+            exports = {name: value for name, _, value in (each.partition("=") for each in entries)}
+            self._add_secrets(exports)
         if not self.scratch.exists():
             raise CheckFailed(
                 "the script deleted the job's own state. Spare it, as `git clean -e .cclmatrix` "
                 "does, or move it with CCLMATRIX_STATE."
             )
-        exports, failure = self._collect("exports"), self._collect("failure")
+        failure = self._collect("failure") or ""
         if finished.status:
             cause = f"{finished}{_failed_line(script, finished.status, failure)}"
             if unset := _UNSET_VARIABLE.search(finished.last_line):
                 cause += f": {unset[1]} is not set. Put `set +u` before code that relies on that"
             raise (Transient if script.retry else CheckFailed)(cause)
-        if exports:
-            pairs = (entry.partition("=") for entry in exports.split("\0") if entry)
-            self.env = {name: value for name, _, value in pairs if name not in _OF_ONE_SHELL}
-            self.supervisor.secrets.add_likely(self.env)
+        if saved is None:
+            self._lost_exports = title
+        elif end != "END":
+            raise CheckFailed(
+                f"the variables that it exported could not be saved in {self.scratch}"
+            )
+        else:
+            self.env = {name: value for name, value in exports.items() if name not in _OF_ONE_SHELL}
 
-    def _collect(self, name: str) -> str:
+    def _saving_before_exit(self, text: str) -> str:
+        """`text`, with its exports saved before a top-level `exec COMMAND` or `exit 0`.
+
+        The first runs no EXIT trap, and the second runs the script's own if it has set one. A
+        DEBUG trap would see more cases, but it makes a bare `exit` in a trap report success.
+        """
+        for match in _LEAVES_THE_SHELL.finditer(text):
+            before, after = text[: match.end()], text[match.end() :]
+            # This parses only where a command can begin: not in a quote, here-document or block.
+            parsed = capture([self._bash, "-n", "-O", "extglob", "-c", f"{before}{{ :; }}"])
+            if not (parsed.returncode or parsed.stderr or _GOES_ON.search(before)):
+                return f"{before}{{ __ccl_save; }} 2>/dev/null; {after}"
+        return text
+
+    def _add_secrets(self, exports: Mapping[str, str]) -> None:
+        if new := self.supervisor.secrets.add_likely(exports):
+            with (self.scratch / _EXPORTED_SECRETS).open("ab") as file:
+                file.writelines(os.fsencode(f"{value}\0") for value in new)
+
+    def _collect(self, name: str) -> str | None:
         path = self.scratch / name
-        content = os.fsdecode(path.read_bytes()) if path.exists() else ""
+        content = os.fsdecode(path.read_bytes()) if path.exists() else None
         path.unlink(missing_ok=True)
         return content
+
+
+def exported_secrets(scratch: Path) -> list[str]:
+    """Those that scripts exported. If they ran in a container, this process has not seen them."""
+    path = scratch / _EXPORTED_SECRETS
+    return os.fsdecode(path.read_bytes()).split("\0") if path.exists() else []
 
 
 def numbered(key: str, count: int) -> list[str]:

@@ -1,13 +1,15 @@
 # Run one of a job's scripts, and save what it exports and defines for the steps after it.
 # Usage: bash step.bash SCRATCH_FOLDER SCRIPT
+# shellcheck disable=SC2329  # the functions are called from traps and from the script
 
 __ccl_scratch=$1
 __ccl_script=$2
 shift 2
 
+# The last entry of `exports` shows that nothing was cut short, as it is on a full disk.
 __ccl_save() {
-  command -p env -0 >|"$__ccl_scratch/exports"
-  declare -f >|"$__ccl_scratch/functions"
+  { declare -f >|"$__ccl_scratch/functions" && command -p env -0 && printf 'END'; } \
+    >|"$__ccl_scratch/exports" || true
 }
 
 __ccl_note_failure() {

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import codecs
-import json
 import math
 import os
 import selectors
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 
-from cclmatrix.errors import CannotRunHere, CclmatrixError
+from cclmatrix.errors import CannotRunHere, CclmatrixError, CheckFailed
 from cclmatrix.jobs.process import reaper
 from cclmatrix.jobs.state.secrets import Secrets
+from cclmatrix.report import console
 
 _SIGINT_GRACE_SECONDS = 4  # GitHub waits 7.5 s between its own SIGINT and SIGTERM
-_POLL_SECONDS = 0.02
 _PIPE_BYTES = 1024 * 1024  # the most that a pipe holds, so one read empties it
 _TAIL_CHARACTERS = 16 * 1024
 
@@ -49,22 +48,22 @@ class CommandResult:
 
 
 class JobSupervisor:
+    """Runs commands as children of the reaper, and prints their output."""
+
     def __init__(self, secrets: Secrets, seconds: float) -> None:
         self.secrets = secrets
         self._deadline = time.monotonic() + seconds
-        # A name of its own, so that a job run from within a job bears both marks.
-        self._mark = f"CCLMATRIX_RUN_{uuid.uuid4().hex}"
-        self._groups: list[int] = []
-        self._last_commands: list[Sequence[str]] = []
+        self._cleanup_commands = 0
         self._pipes = selectors.DefaultSelector()
-        self._reaper = subprocess.Popen(
-            [sys.executable, "-I", "-S", reaper.__file__, self._mark],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-            bufsize=0,
-        )
+        self._connection, theirs = socket.socketpair()
+        with theirs:
+            self._reaper = subprocess.Popen(
+                [sys.executable, "-I", "-S", reaper.__file__, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+            )
 
     @property
     def seconds_left(self) -> float:
@@ -74,127 +73,164 @@ class JobSupervisor:
         self._deadline += seconds
 
     def run(
-        self, command: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str]
+        self,
+        command: Sequence[str | Path],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        on_output: Callable[[str], None] | None = None,
     ) -> CommandResult:
         """Return when `command` exits. What it left in the background runs and prints on."""
-        output = _Output(self.secrets)
-        reading, writing = os.pipe()
-        self._pipes.register(reading, selectors.EVENT_READ, output)
+        output = _Output(self.secrets, on_output)
+        with self._pipe_to(output) as writing, Path(os.devnull).open("rb") as nothing:
+            child = self._start(command, cwd, env, [nothing.fileno(), writing, writing])
         try:
-            with _sigint_enabled_in_children():
-                process = self._start(
-                    command, cwd, env, stdin=subprocess.DEVNULL, output=writing, own_session=True
-                )
-        finally:
-            os.close(writing)
-        self._groups.append(process.pid)
-        self._update_reaper()
-        try:
-            if not self._wait(process, self.seconds_left):
+            if not self._wait(lambda: child.ended, self.seconds_left):
                 raise TimedOut
         except (TimedOut, KeyboardInterrupt):
             # Not SIGTERM: on SIGINT, pytest and Python print a traceback.
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGINT)
-            self._wait(process, _SIGINT_GRACE_SECONDS)
+            child.signal_group(signal.SIGINT)
+            self._wait(lambda: child.ended, _SIGINT_GRACE_SECONDS)
             raise
         finally:
             output.end_line()
-        return CommandResult(status=process.returncode, tail=output.tail)
+        return CommandResult(status=child.exit_status(command), tail=output.tail)
 
     def interact(self, command: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str]) -> None:
         """Give `command` the terminal, for as long as the user likes."""
-        process = self._start(command, cwd, env, stdin=None, output=None, own_session=False)
+        child = self._start(command, cwd, env, [0, 1, 2], group=os.getpgrp())
         with _handling([signal.SIGINT], lambda *_: None):
-            self._wait(process, math.inf)
+            self._wait(lambda: child.ended, math.inf)
+        child.exit_status(command)
 
     def at_end(self, command: Sequence[str | Path]) -> None:
         """Have `command` run when the job ends, even if we are killed."""
-        self._last_commands.append(list(map(str, command)))
-        self._update_reaper()
+        self._cleanup_commands += 1
+        reaper.send_request(self._connection, {"command": list(map(os.fsencode, command))})
 
     def close(self) -> None:
-        assert self._reaper.stdin
-        self._reaper.stdin.close()
-        self._wait(self._reaper, reaper.COMMAND_SECONDS * (len(self._last_commands) + 1))
+        """Run the commands given to `at_end`, and stop every process that is left."""
+        if self._connection.fileno() < 0:
+            return
+        survivors = _Reply()
+        with self._connection:
+            with suppress(OSError):
+                self._connection.shutdown(socket.SHUT_WR)
+            self._pipes.register(os.dup(self._connection.fileno()), selectors.EVENT_READ, survivors)
+            seconds = reaper.CLEANUP_COMMAND_SECONDS * (self._cleanup_commands + 1)
+            if self._wait(lambda: survivors.ended, seconds):
+                self._reaper.wait()
         for pipe in list(self._pipes.get_map().values()):
-            pipe.data.show(b"")
-            pipe.data.end_line()
+            pipe.data.receive(b"")
             os.close(pipe.fd)
         self._pipes.close()
+        if survivors.text:
+            console.warn(f"these processes of the job could not be stopped: {survivors.text}")
 
     def _start(
         self,
         command: Sequence[str | Path],
         cwd: Path,
         env: Mapping[str, str],
-        *,
-        stdin: int | None,
-        output: int | None,
-        own_session: bool,
-    ) -> subprocess.Popen[bytes]:
+        streams: Sequence[int],
+        group: int | None = None,
+    ) -> _Child:
         if self.seconds_left <= 0:
             raise TimedOut
-        try:
-            return subprocess.Popen(
-                command,
-                cwd=cwd,
-                env={**env, self._mark: "1"},
-                stdin=stdin,
-                stdout=output,
-                stderr=output,
-                start_new_session=own_session,
-            )
-        except OSError as error:
-            raise CannotRunHere(f"cannot run {command[0]}: {error.strerror}") from None
+        request = {
+            "command": list(map(os.fsencode, command)),
+            "cwd": os.fsencode(cwd),
+            "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+            "group": group,
+        }
+        child = _Child()
+        # If the reaper is gone, the pipe closes with no reply, and `exit_status` reports that.
+        with self._pipe_to(child) as reply, suppress(ConnectionError):
+            reaper.send_request(self._connection, request, [reply, *streams])
+        return child
 
-    def _wait(self, process: subprocess.Popen[bytes], seconds: float) -> bool:
+    @contextmanager
+    def _pipe_to(self, reader: _Output | _Reply) -> Iterator[int]:
+        reading, writing = os.pipe()
+        self._pipes.register(reading, selectors.EVENT_READ, reader)
+        try:
+            yield writing
+        finally:
+            os.close(writing)
+
+    def _wait(self, done: Callable[[], bool], seconds: float) -> bool:
         deadline = time.monotonic() + seconds
-        while process.poll() is None and time.monotonic() < deadline:
-            self._relay(_POLL_SECONDS)
-            self._forget_ended_groups()
+        while not done() and (left := deadline - time.monotonic()) > 0:
+            self._relay(min(left, 1))
         # The first pass takes the last output, and the second sees the pipe closed.
         self._relay(0)
         self._relay(0)
-        return process.returncode is not None
+        return done()
 
     def _relay(self, timeout: float) -> None:
         for pipe, _ in self._pipes.select(timeout):
-            data = os.read(pipe.fd, _PIPE_BYTES)
-            pipe.data.show(data)
+            data = b""
+            with suppress(ConnectionError):
+                data = os.read(pipe.fd, _PIPE_BYTES)
             if not data:
                 self._pipes.unregister(pipe.fd)
                 os.close(pipe.fd)
+            pipe.data.receive(data)
 
-    def _forget_ended_groups(self) -> None:
-        # PIDs are reused, so a group that has ended must not be signalled later.
-        living = list(filter(reaper.group_exists, self._groups))
-        if living != self._groups:
-            self._groups = living
-            self._update_reaper()
 
-    def _update_reaper(self) -> None:
-        assert self._reaper.stdin
-        if not self._reaper.stdin.closed:
-            self._reaper.stdin.write(
-                f"{json.dumps([self._groups, self._last_commands])}\n".encode()
-            )
+class _Reply:
+    """What the reaper has written to a pipe so far."""
+
+    def __init__(self) -> None:
+        self.text = ""
+        self.ended = False
+
+    def receive(self, data: bytes) -> None:
+        self.text += data.decode()
+        self.ended = not data
+
+
+class _Child(_Reply):
+    """A command that the reaper was asked to start."""
+
+    def signal_group(self, number: signal.Signals) -> None:
+        if (pid := self._field("pid")) and self._field("status") is None:
+            with suppress(OSError):
+                os.killpg(pid, number)
+
+    def exit_status(self, command: Sequence[str | Path]) -> int:
+        if errno := self._field("errno"):
+            raise CannotRunHere(f"cannot run {command[0]}: {os.strerror(errno)}")
+        if (status := self._field("status")) is None:
+            self.signal_group(signal.SIGKILL)
+            raise CheckFailed("something killed the process that supervises the job's commands")
+        return status
+
+    def _field(self, name: str) -> int | None:
+        value = dict(line.split() for line in self.text.splitlines()).get(name)
+        return None if value is None else int(value)
 
 
 class _Output:
     """One command's output, shown as it comes, but for a secret that has only half arrived."""
 
-    def __init__(self, secrets: Secrets) -> None:
+    def __init__(self, secrets: Secrets, on_output: Callable[[str], None] | None) -> None:
         self.tail = ""
+        self._on_output = on_output
         self._secrets = secrets
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._held = ""
 
-    def show(self, data: bytes) -> None:
+    def receive(self, data: bytes) -> None:
         """No data is the end."""
         text = self._held + self._decoder.decode(data, final=not data)
-        shown, self._held = self._secrets.mask_start(text) if data else (text, "")
-        self._print(self._secrets.mask(shown))
+        self._secrets.add_traced(text)
+        if data:
+            shown, self._held = self._secrets.mask_start(text)
+            self._print(shown)
+        else:
+            self._print(self._secrets.mask(text))
+            self.end_line()
 
     def end_line(self) -> None:
         if self.tail and not self.tail.endswith("\n"):
@@ -202,6 +238,8 @@ class _Output:
 
     def _print(self, text: str) -> None:
         self.tail = (self.tail + text)[-_TAIL_CHARACTERS:]
+        if self._on_output:
+            self._on_output(text)
         print(text, end="", flush=True)
 
 
@@ -222,14 +260,6 @@ def cancellable() -> Iterator[None]:
 def uninterrupted() -> Iterator[None]:
     """For the short work of saving results, which a second signal must not cut off."""
     with _handling([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], lambda *_: None):
-        yield
-
-
-@contextmanager
-def _sigint_enabled_in_children() -> Iterator[None]:
-    """Started with `&`, we ignore SIGINT. A child inherits that, but not a handler."""
-    ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
-    with _handling([signal.SIGINT] * ignored, lambda *_: None):
         yield
 
 
