@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-import click
 import nox
 
 from cclmatrix import cli
@@ -24,27 +24,27 @@ def register(root: Path | str | None = None) -> None:
     `root` holds matrix/; by default it is found from the noxfile's folder.
     """
     start = Path(root) if root else Path(inspect.stack(context=0)[1].filename).parent
-    _add("generate", "Write the workflows from matrix/.", ["generate"], start)
+    folder = start.resolve()
+    _add("generate", "Write the workflows from matrix/.", partial(_generate, folder, False))
     _add(
         "generate-check",
         "Fail with a diff if the workflows are stale.",
-        ["generate", "--check"],
-        start,
+        partial(_generate, folder, True),
     )
-    _add("repro", "Run a finished CI job again here: -- URL, or -- LOCK.", ["repro"], start)
+    _add("repro", "Run a finished CI job again here: -- URL, or -- LOCK.", _repro)
     try:
         plan = load_plan(start)
     except CclmatrixError as error:
-        # Raising would take the noxfile's own sessions down with ours.
+        # Raising would also break the noxfile's own sessions.
         console.note(f"cclmatrix: no job sessions, because of the matrix:\n{error}")
         return
     for name, jobs in plan.groups.items():
         about = (
             f"The {jobs[0].stage} stage on each {jobs[0].backend.title} target that can run here."
         )
-        _add(name, about, ["run", name], start)
+        _add(name, about, partial(_run, folder, name))
     for job in plan.jobs.values():
-        _add(job.id, _describe(job), ["run", job.id], start)
+        _add(job.id, _describe(job), partial(_run, folder, job.id))
 
 
 def _describe(job: Job) -> str:
@@ -53,42 +53,37 @@ def _describe(job: Job) -> str:
     return f"On {job.runner.name} in CI, for {', '.join(job.events)}."
 
 
-def _add(name: str, description: str, command: Sequence[str], folder: Path) -> None:
-    if name in nox.registry.get():
-        name = f"cclmatrix-{name}"
-    folder = folder.resolve()
+def _generate(folder: Path, check: bool, session: nox.Session) -> None:
+    from cclmatrix.workflows.generate import generate
 
+    # In `-s generate test-gloo -- ARGS`, the other arguments are the job's.
+    generate(load_plan(folder), check=check, online="--online" in session.posargs)
+
+
+def _repro(session: nox.Session) -> None:
+    with session.chdir(session.invoked_from):  # its paths start where the user started nox
+        cli.call("repro", session.posargs)
+
+
+def _run(folder: Path, name: str, session: nox.Session) -> None:
+    """The job runs in this process, because SIGTERM to nox would leave a child running."""
+    with session.chdir(folder):
+        if reason := cli.call("run", [name, *session.posargs]):
+            session.skip(reason)
+
+
+def _add(name: str, description: str, action: Callable[[nox.Session], None]) -> None:
     def session(session: nox.Session) -> None:
-        if command[0] == "generate":  # in `-s generate test-gloo -- ARGS`, ARGS are the job's
-            _invoke(session, [*command, *{"--online"} & set(session.posargs)], folder)
-        elif command[0] == "repro":  # its paths start where the user started nox
-            _invoke(session, [*command, *session.posargs], Path(session.invoked_from))
-        else:
-            _invoke(session, [*command, *session.posargs], folder)
+        # Nox shows every library's debug lines, and urllib3's hold signed URLs.
+        logging.disable(logging.INFO)
+        try:
+            action(session)
+        except CclmatrixError as error:
+            console.error(str(error))
+            session.error(f"exit status {error.exit_status}")
+        finally:
+            logging.disable(logging.NOTSET)
 
     session.__doc__ = description
+    name = f"cclmatrix-{name}" if name in nox.registry.get() else name
     nox.session(name=name, venv_backend="none", default=False)(session)
-
-
-def _invoke(session: nox.Session, arguments: list[str], folder: Path) -> None:
-    """Run a command in this process: SIGTERM to nox would leave a child running."""
-    name, *rest = arguments
-    # Nox shows every library's debug lines, and urllib3's hold signed URLs.
-    logging.disable(logging.INFO)
-    try:
-        with session.chdir(folder):
-            outcome = cli.command_named(name).main(rest, f"cclmatrix {name}", standalone_mode=False)
-    except CclmatrixError as error:
-        console.error(str(error))
-        outcome = error.exit_status
-    except click.ClickException as error:
-        error.show()
-        outcome = error.exit_code
-    except click.Abort:
-        raise KeyboardInterrupt from None
-    finally:
-        logging.disable(logging.NOTSET)
-    if isinstance(outcome, str):  # `run --allow-skip` returns its reason
-        session.skip(outcome)
-    if outcome:
-        session.error(f"exit status {outcome}")

@@ -11,7 +11,7 @@ from cclmatrix.testing.marker import MARKER, WORLD, parametrize_by_size
 
 if TYPE_CHECKING:
     from cclmatrix.ranks.world import World
-    from cclmatrix.testing.runner import Runner
+    from cclmatrix.testing.runner import WorldRunner
 
 _RUNNER = "cclmatrix-runner"
 
@@ -62,7 +62,7 @@ def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> 
     except OSError:
         return  # pytest reports that itself
     if mentions_marker:
-        _runner(config).warm_up()
+        _runner(config).launcher()
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -87,11 +87,11 @@ def world(pytestconfig: pytest.Config) -> World:
     return pytestconfig.stash[WORLD]
 
 
-def _runner(config: pytest.Config) -> Runner:
-    from cclmatrix.testing.runner import Runner
+def _runner(config: pytest.Config) -> WorldRunner:
+    from cclmatrix.testing.runner import WorldRunner
 
     if not config.pluginmanager.has_plugin(_RUNNER):
-        config.pluginmanager.register(Runner(config), _RUNNER)
+        config.pluginmanager.register(WorldRunner(config), _RUNNER)
     runner = config.pluginmanager.get_plugin(_RUNNER)
-    assert isinstance(runner, Runner)
+    assert isinstance(runner, WorldRunner)
     return runner

@@ -10,9 +10,9 @@ import pytest
 from support.ranks import shared_launcher
 
 from cclmatrix.ranks.spec import Entry, Limits, Request
-from cclmatrix.report.suite import SuiteReport
 from cclmatrix.smoke.catalogue import select
 from cclmatrix.smoke.results import Tally
+from cclmatrix.worlds.smoke_report import SuiteReport
 
 TESTS = Path(__file__).parents[1]
 BROKEN = "support.broken_backends"

@@ -1,13 +1,17 @@
-"""The command line. Each command is the `command` of the module that bears its name."""
+"""The command line. Each module defines one `command`, which parses arguments and calls a function.
+
+A command imports its work only when it runs, so that `--help` and small commands start quickly.
+"""
 
 from __future__ import annotations
 
 import importlib
+from collections.abc import Sequence
 
 import click
 
 from cclmatrix import __version__
-from cclmatrix.errors import CclmatrixError
+from cclmatrix.errors import BadInput, CclmatrixError
 from cclmatrix.report import console
 
 _COMMANDS = (
@@ -31,6 +35,17 @@ _COMMANDS = (
 def command_named(name: str) -> click.Command:
     command: click.Command = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").command
     return command
+
+
+def call(name: str, arguments: Sequence[str]) -> str | None:
+    """Run a command for nox, whose sessions take its flags. Raises only our own errors."""
+    try:
+        result = command_named(name).main([*arguments], f"cclmatrix {name}", standalone_mode=False)
+    except click.ClickException as error:
+        raise BadInput(f"cclmatrix {name}: {error.format_message()}") from None
+    except click.Abort:
+        raise KeyboardInterrupt from None
+    return result or None  # --help gives 0
 
 
 class _Commands(click.Group):

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import math
 import re
+import sys
 from collections.abc import Collection
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import click
 
-from cclmatrix.cli.junit_option import junit_option, write_junit
-from cclmatrix.cli.world_options import WorldOptions, world_options, writable_file
-from cclmatrix.errors import BadInput, CannotRunHere, did_you_mean
-from cclmatrix.ranks.spec import Entry, Setup
-from cclmatrix.report import console
+from cclmatrix.cli.world_options import world_options, writable_file
+from cclmatrix.errors import BadInput, did_you_mean
 from cclmatrix.smoke.cases import DTYPES
-from cclmatrix.smoke.limits import KnownLimits, Platform
-from cclmatrix.smoke.sweep import COLLECTIVES, Point, Sweep, Timings, sizes_between
+from cclmatrix.smoke.sweep import COLLECTIVES, Sweep, sizes_between
+from cclmatrix.worlds.options import WorldOptions
 
-_RANK_MODULE = "cclmatrix.smoke.timing"
 _MOST_SIZES = 10_000
 _NCCL_TESTS_NAMES = {
     "alltoall": "all_to_all",
@@ -74,10 +68,8 @@ def _size(text: str) -> int:
     help="Draw bandwidth against size, as .png, .svg or .pdf. Needs cclmatrix[plot].",
 )
 @world_options
-@junit_option
 def command(
     options: WorldOptions,
-    junit: Path | None,
     collectives: tuple[str, ...],
     minbytes: int,
     maxbytes: int,
@@ -103,7 +95,7 @@ def command(
       cclmatrix bench all_gather reduce_scatter -d bfloat16 --json before.json
       cclmatrix bench all_gather reduce_scatter -d bfloat16 --compare before.json
     """
-    from cclmatrix.report.bench import Baseline, BenchReport, BenchTable
+    from cclmatrix.worlds.bench import run_bench
 
     dtype = DTYPES[_one_of(DTYPES, datatype, "datatype")]
     sweep = Sweep(
@@ -116,38 +108,7 @@ def command(
         iterations=iters,
         warmup=warmup_iters,
     )
-    if math.isnan(threshold):
-        raise BadInput("--threshold must be a number.")
-    if options.share_gpus:
-        raise BadInput("bench refuses --share-gpus: ranks that share a GPU give meaningless times.")
-    if plot:
-        _check_plot(plot)
-
-    with options.session(preload=(_RANK_MODULE,), may_share_gpus=False) as session:
-        ranks = session.setup.ranks
-        points = _points(sweep, session.setup)
-        baseline = None
-        if compare and session.leads:  # other nodes may not have the file
-            baseline = Baseline.load(compare, threshold=threshold, ranks=ranks, points=points)
-        timings, table = Timings(points, ranks), BenchTable(baseline)
-
-        def hear(rank: int, event: Any) -> None:
-            if (measurement := timings.add(event)) and session.leads:
-                table.add(measurement)
-
-        outcome = session.run(Entry(f"{_RANK_MODULE}:main", asdict(sweep)), hear)
-        report = BenchReport(outcome=outcome, measurements=timings.measurements, baseline=baseline)
-        if outcome.reports_here:
-            report.print()
-            options.write_json(report.json_fields())
-            if junit:
-                write_junit(junit, report.junit())
-            console.add_to_summary(report.markdown())
-            if plot and report.measurements:
-                from cclmatrix.report.plot import plot_bandwidth
-
-                plot_bandwidth(report, plot)
-        session.conclude(outcome, passed=report.passed)
+    sys.exit(run_bench(options, sweep, compare=compare, threshold=threshold, plot=plot))
 
 
 def _one_of(known: Collection[str], given: str, what: str) -> str:
@@ -164,26 +125,3 @@ def _sizes(smallest: int, largest: int, factor: int, step: int | None) -> list[i
     if step and (largest - smallest) // step >= _MOST_SIZES:
         raise BadInput(f"-i {step} makes more than {_MOST_SIZES} sizes.")
     return sizes_between(smallest, largest, factor=factor, step=step)
-
-
-def _points(sweep: Sweep, setup: Setup) -> list[Point]:
-    if sweep.root >= setup.ranks:
-        raise BadInput(f"-r {sweep.root} is not one of the {setup.ranks} ranks.")
-    points = sweep.points(setup.ranks)
-    if missing := set(sweep.collectives).difference(point.collective for point in points):
-        raise BadInput(f"-e is too small for {min(missing)} to have one {sweep.dtype} per rank.")
-    limits = KnownLimits(Platform.of(setup))
-    for point in points:
-        if reason := limits.reason_not_to_try(point.case):
-            raise CannotRunHere(f"cannot measure {point.collective}: {reason}.")
-    return points
-
-
-def _check_plot(path: Path) -> None:
-    """Before the run, which may be long."""
-    try:
-        from cclmatrix.report.plot import FORMATS
-    except ImportError:
-        raise CannotRunHere("--plot needs matplotlib, which the `plot` extra installs.") from None
-    if path.suffix[1:].lower() not in FORMATS:
-        raise BadInput(f"--plot: {path} must end in .png, .svg, .pdf or the like.")

@@ -6,9 +6,7 @@ from pathlib import Path
 
 import click
 
-from cclmatrix.errors import BadInput, did_you_mean
 from cclmatrix.jobs.state.options import MAX_SEED, RunOptions
-from cclmatrix.report import console
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -74,18 +72,9 @@ def command(
       cclmatrix run test-rccl --dry-run
       cclmatrix run test-nccl-cuda13.0-py3.12-nightly --ranks 2 --shell
     """
-    from cclmatrix.jobs.dry_run import show_dry_run
-    from cclmatrix.jobs.runner import JobRunner, NothingRan, run_group
+    from cclmatrix.jobs.command import run_by_name
     from cclmatrix.matrix.load import load_plan
 
-    plan = load_plan()
-    as_group = name not in plan.jobs
-    if as_group and name not in plan.groups:
-        hint = did_you_mean(name, [*plan.groups, *plan.jobs])
-        raise BadInput(f"unknown job '{name}'.{hint} `cclmatrix list` shows them all.")
-    jobs = plan.groups[name] if as_group else [plan.jobs[name]]
-    if shell and len(jobs) > 1:
-        raise BadInput(f"--shell needs one job, and {name} has: {', '.join(j.id for j in jobs)}")
     options = RunOptions(
         container=not no_container,
         shell=shell,
@@ -96,19 +85,4 @@ def command(
         artifacts=artifacts,
         results=results,
     )
-    runner = JobRunner(plan, options)
-    try:
-        if dry_run:
-            show_dry_run(jobs, runner, as_group=as_group)
-        elif as_group:
-            run_group(name, jobs, runner)
-        elif (outcome := runner.run(name)).never_started:
-            raise NothingRan(str(outcome))
-        else:
-            outcome.raise_unless_passed()
-    except NothingRan as reason:
-        if not allow_skip:
-            raise
-        console.say(f"Skipped: {reason}")
-        return f"this machine cannot run {name}"  # which nox reports as a skip
-    return None
+    return run_by_name(load_plan(), name, options, dry_run=dry_run, allow_skip=allow_skip)

@@ -5,53 +5,18 @@ from __future__ import annotations
 import functools
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from cclmatrix.errors import BadInput
-from cclmatrix.ranks.spec import AUTO, DEFAULT_TIMEOUT
-from cclmatrix.report import console
-
-if TYPE_CHECKING:
-    from cclmatrix.cli.world_session import Session
+from cclmatrix.ranks.spec import AUTO, DEFAULT_RANKS, DEFAULT_TIMEOUT
+from cclmatrix.worlds.options import WorldOptions
 
 _MOST_RANKS = 1 << 16
 _MOST_SECONDS = 10**8
-
-
-@dataclass(frozen=True, kw_only=True)
-class WorldOptions:
-    backend: str
-    device: str | None
-    imports: tuple[str, ...]
-    ranks: int | None
-    timeout: float
-    deadline: float | None
-    python: str | None
-    json_path: Path | None
-    logs: Path | None
-    share_gpus: bool
-
-    def session(
-        self, preload: Iterable[str] = (), *, for_script: bool = False, may_share_gpus: bool = True
-    ) -> AbstractContextManager[Session]:
-        """Start the fork server, choose the backend, and join torchrun's or srun's world."""
-        from cclmatrix.cli.world_session import open_session
-
-        return open_session(self, preload, for_script=for_script, may_share_gpus=may_share_gpus)
-
-    def write_json(self, report: Mapping[str, object]) -> None:
-        if self.json_path is None:
-            return
-        try:
-            self.json_path.write_text(console.json_text(report) + "\n", encoding="utf-8")
-        except OSError as error:
-            raise BadInput(f"cannot write {self.json_path}: {error.strerror}") from None
 
 
 class _Seconds(click.FloatRange):
@@ -105,7 +70,8 @@ _OPTIONS = (
         "--ranks",
         type=click.IntRange(1, _MOST_RANKS),
         metavar="N",
-        help="The size of the whole world. The default is the job's, one for each GPU, or 4.",
+        help="The size of the whole world. The default is the job's, one for each GPU, "
+        f"or {DEFAULT_RANKS}.",
     ),
     click.option(
         "--share-gpus",
@@ -133,6 +99,12 @@ _OPTIONS = (
         type=click.Path(dir_okay=False, writable=True, path_type=Path),
         callback=writable_file,
         help="Write the report as JSON.",
+    ),
+    click.option(
+        "--junit",
+        type=click.Path(dir_okay=False, writable=True, path_type=Path),
+        callback=writable_file,
+        help="Write the report as JUnit XML.",
     ),
     click.option(
         "--logs",

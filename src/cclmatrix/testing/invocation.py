@@ -16,14 +16,14 @@ _VARIABLE = "CCLMATRIX_PYTEST_INVOCATION"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Invocation:
+class PytestInvocation:
     arguments: Sequence[str]
     folder: str
     autoloads: bool
     blocked_plugins: Sequence[str]
 
     @classmethod
-    def of(cls, config: pytest.Config) -> Invocation:
+    def of(cls, config: pytest.Config) -> PytestInvocation:
         # These take effect before a plugin can change the options.
         added = ["-W", "ignore::pytest.PytestAssertRewriteWarning"]  # about preloaded modules
         if hasattr(config.option, "capture"):
@@ -42,7 +42,7 @@ class Invocation:
         )
 
     @classmethod
-    def from_environment(cls) -> Invocation:
+    def from_environment(cls) -> PytestInvocation:
         return cls(**json.loads(os.environ[_VARIABLE]))
 
     def environment(self) -> dict[str, str]:

@@ -21,7 +21,7 @@ _KEYWORDS = ("timeout", "deadline", "backends")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wish:
+class MarkerArguments:
     """What one test asks for. None leaves the choice to the settings."""
 
     size: int | None
@@ -38,7 +38,7 @@ def parametrize_by_size(metafunc: pytest.Metafunc) -> None:
             metafunc.parametrize(_SIZE_PARAMETER, sizes, ids=[f"{size}ranks" for size in sizes])
 
 
-def wish_of(item: pytest.Item) -> Wish:
+def marker_arguments(item: pytest.Item) -> MarkerArguments:
     mark = item.get_closest_marker(MARKER)
     assert mark
     for keyword in mark.kwargs:
@@ -47,7 +47,7 @@ def wish_of(item: pytest.Item) -> Wish:
                 f"mark.{MARKER} takes no '{keyword}'.{did_you_mean(keyword, _KEYWORDS)}"
                 f" It takes sizes, then {', '.join(_KEYWORDS)}."
             )
-    return Wish(
+    return MarkerArguments(
         size=_size_of(item, _sizes(mark)),
         timeout=seconds(mark.kwargs.get("timeout"), f"mark.{MARKER}'s timeout"),
         deadline=seconds(mark.kwargs.get("deadline"), f"mark.{MARKER}'s deadline"),

@@ -17,16 +17,16 @@ from _pytest.runner import runtestprotocol
 
 from cclmatrix.ranks.failures import is_peer_error
 from cclmatrix.ranks.world import World
-from cclmatrix.testing.invocation import NO_AUTOLOAD, Invocation
+from cclmatrix.testing.invocation import NO_AUTOLOAD, PytestInvocation
 from cclmatrix.testing.marker import WORLD
-from cclmatrix.testing.verdict import names_in_file
+from cclmatrix.testing.reports import names_in_file
 
 # The fork server imports this module, so the plugins are loaded once for all ranks and tests.
-_INVOCATION = Invocation.from_environment()
+_INVOCATION = PytestInvocation.from_environment()
 _CONFIG = _INVOCATION.load_plugins()
 
 # A rank that leaves the test early may have peers that wait for it, or a teardown that waits for
-# them. It has been heard by then, so after these many seconds it ends the world.
+# them. It has sent its report by then, so after this many seconds it ends the world.
 _TEARDOWN_GRACE = 5.0
 _PEER_GRACE = 2.0
 
@@ -159,7 +159,7 @@ class _OneTest:
             timer.cancel()
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
-        if when == "runtest":  # the pytest process has met the others itself
+        if when == "runtest":  # the pytest process has seen the others itself
             builtin = next(
                 k for k in warning_message.category.__mro__ if k.__module__ == "builtins"
             )

@@ -26,31 +26,31 @@ from cclmatrix.ranks.job import blind_spot_failure, job_shares_gpus, ranks_of_jo
 from cclmatrix.ranks.launcher import Launcher
 from cclmatrix.ranks.outcome import Outcome
 from cclmatrix.ranks.spec import AUTO, DEFAULT_TIMEOUT, Entry, Limits, Request, Setup
-from cclmatrix.testing.invocation import Invocation
-from cclmatrix.testing.marker import MARKER, Wish, seconds, wish_of
-from cclmatrix.testing.verdict import RankReport, Verdict, names_in_file
+from cclmatrix.testing.invocation import PytestInvocation
+from cclmatrix.testing.marker import MARKER, MarkerArguments, marker_arguments, seconds
+from cclmatrix.testing.reports import MergedReports, RankReport, names_in_file
 
 _RANK_MODULE = "cclmatrix.testing.rank"
 _DEFAULT_DEADLINE = 1800.0
 
-_VERDICT: pytest.StashKey[Verdict] = pytest.StashKey()
+_REPORTS: pytest.StashKey[MergedReports] = pytest.StashKey()
 _SECONDS: pytest.StashKey[float] = pytest.StashKey()
 
 
-class Runner:
+class WorldRunner:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._started: Launcher | None = None
+        self._launcher: Launcher | None = None
 
-    def warm_up(self) -> Launcher:
-        if not self._started:
-            env = Invocation.of(self._config).environment()
+    def launcher(self) -> Launcher:
+        if not self._launcher:
+            env = PytestInvocation.of(self._config).environment()
             if folders := self._config.getini("pythonpath"):  # for ranks_import and ranks_preload
                 search_path = [*map(str, folders), os.environ.get("PYTHONPATH")]
                 env["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
             preload = (_RANK_MODULE, *self._config.getini("ranks_preload"))
-            self._started = Launcher(env=env, preload=preload)
-        return self._started
+            self._launcher = Launcher(env=env, preload=preload)
+        return self._launcher
 
     def take_over(self, item: pytest.Item) -> None:
         # The world runs during setup, because the ranks' setup may be what fails or skips.
@@ -61,35 +61,35 @@ class Runner:
             self.pytest_unconfigure()
 
     def pytest_unconfigure(self) -> None:
-        if self._started:
-            self._started.close()
-            self._started = None
+        if self._launcher:
+            self._launcher.close()
+            self._launcher = None
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
         report: pytest.TestReport = (yield).get_result()
-        if not (verdict := item.stash.get(_VERDICT, None)):
+        if not (merged := item.stash.get(_REPORTS, None)):
             return
-        verdict.apply_to(report)
+        merged.apply_to(report)
         if report.when == "setup" and report.passed:
             item.stash[_SECONDS], report.duration = report.duration, 0.0
         elif report.when == "call":
             report.duration = item.stash[_SECONDS]
         elif report.when == "teardown":
-            del item.stash[_VERDICT]
+            del item.stash[_REPORTS]
 
     def _run_on_ranks(self, item: pytest.Item) -> None:
         try:
-            wish = wish_of(item)
-            limits = self._limits_for(wish)
-            call = self._run(item, self._setup_for(wish), limits)
+            marker = marker_arguments(item)
+            limits = self._limits_for(marker)
+            call = self._run(item, self._setup_for(marker), limits)
         except CannotRunHere as error:
             call = partial(_fail, str(error))
         except BadInput as error:
             _fail(str(error))
         vars(item).update(runtest=call)
 
-    def _setup_for(self, wish: Wish) -> Setup:
+    def _setup_for(self, marker: MarkerArguments) -> Setup:
         option = self._config.option
         imports = tuple(self._config.getini("ranks_import"))
         backend = (option.ranks_backend or os.environ.get("CCL_BACKEND") or AUTO).lower()
@@ -101,32 +101,32 @@ class Runner:
             share_gpus=option.ranks_share_gpus or job_shares_gpus(),
             share_flag="--ranks-share-gpus",
         )
-        if wish.backends:
-            chosen = self.warm_up().probe(request(ranks=1)).backend if backend == AUTO else backend
-            if chosen not in wish.backends:
+        if marker.backends:
+            chosen = self.launcher().probe(request(ranks=1)).backend if backend == AUTO else backend
+            if chosen not in marker.backends:
                 if not imports:
-                    _refuse_misspelt(wish.backends)
-                reason = f"for {', '.join(wish.backends)} only, and the backend is {chosen}"
+                    _refuse_misspelt(marker.backends)
+                reason = f"for {', '.join(marker.backends)} only, and the backend is {chosen}"
                 raise pytest.skip.Exception(reason, _use_item_location=True)
-        self.warm_up().machine(request())  # a Python that cannot even look is no reason to skip
+        self.launcher().machine(request())  # a broken Python or torch is an error, not a skip
         try:
-            return self.warm_up().probe(request(ranks=wish.size or ranks_of_job()))
+            return self.launcher().probe(request(ranks=marker.size or ranks_of_job()))
         except CannotRunHere as error:
             if job := os.environ.get("CCL_JOB"):
                 raise CannotRunHere(f"{error}\nIn the job {job}, that is a failure.") from None
             raise pytest.skip.Exception(str(error), _use_item_location=True) from None
 
-    def _limits_for(self, wish: Wish) -> Limits:
+    def _limits_for(self, marker: MarkerArguments) -> Limits:
         timeout, deadline = (
             seconds(self._config.getini(name), name) for name in ("ranks_timeout", "ranks_deadline")
         )
         return Limits(
-            timeout=wish.timeout or timeout or DEFAULT_TIMEOUT,
-            deadline=wish.deadline or deadline or _DEFAULT_DEADLINE,
+            timeout=marker.timeout or timeout or DEFAULT_TIMEOUT,
+            deadline=marker.deadline or deadline or _DEFAULT_DEADLINE,
         )
 
     def _run(self, item: pytest.Item, setup: Setup, limits: Limits) -> Callable[[], None]:
-        """Leave the ranks' verdict on the item, and return what is left of its call phase."""
+        """Leave the ranks' reports on the item, and return what is left of its call phase."""
         folders: pytest.TempPathFactory = self._config._tmp_path_factory  # type: ignore[attr-defined]
         name = re.sub(r"\W", "_", item.name)[:30]
         scratch = folders.mktemp(f"{name}-ranks")
@@ -140,35 +140,37 @@ class Runner:
                 "scratch": str(scratch),
             },
         )
-        verdict = Verdict(setup.ranks)
-        outcome = self.warm_up().run(
+        merged = MergedReports(setup.ranks)
+        outcome = self.launcher().run(
             entry,
             setup,
             limits,
             logs=scratch / "logs",
-            on_event=partial(self._hear, item, verdict),
+            on_event=partial(self._on_event, item, merged),
         )
         if outcome.diagnosis and outcome.diagnosis.kind == "interrupted":
             raise KeyboardInterrupt
         self._report_notes(item, outcome)
-        verdict.conclude(outcome.diagnosis or blind_spot_failure(outcome.blind_spots))
-        item.stash[_VERDICT] = verdict
-        if verdict.ends_in_setup:
+        merged.conclude(outcome.diagnosis or blind_spot_failure(outcome.blind_spots))
+        item.stash[_REPORTS] = merged
+        if merged.ends_in_setup:
             _replay_output(outcome)
 
         def call() -> None:
             _replay_output(outcome)
-            if accident := verdict.unexplained:
-                _fail(f"{accident}\n  logs and stacks: {_keep_in_job(outcome.logs, name)}")
+            if failure := merged.unexplained:
+                _fail(f"{failure}\n  logs and stacks: {_keep_in_job(outcome.logs, name)}")
 
         return call
 
-    def _hear(self, item: pytest.Item, verdict: Verdict, rank: int, event: dict[str, Any]) -> None:
+    def _on_event(
+        self, item: pytest.Item, merged: MergedReports, rank: int, event: dict[str, Any]
+    ) -> None:
         if "report" in event:
             report = self._config.hook.pytest_report_from_serializable(
                 config=self._config, data=event["report"]
             )
-            verdict.add(RankReport(rank=rank, report=report, raised=event["raised"]))
+            merged.add(RankReport(rank=rank, report=report, raised=event["raised"]))
             return
         text, category_name, file, line = event["warning"]
         self._warn(item, getattr(builtins, category_name)(text), file, line)

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from cclmatrix.report.bench import BenchReport
 from cclmatrix.smoke.sweep import Measurement
+from cclmatrix.worlds.bench_report import BenchReport
 
 FORMATS = tuple(FigureCanvasBase.get_supported_filetypes())
 

@@ -12,9 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import click
+from typing import Any
 
 from cclmatrix.backends import BACKENDS
 from cclmatrix.errors import BadInput
@@ -23,21 +21,19 @@ from cclmatrix.ranks import placement as placements
 from cclmatrix.ranks.job import blind_spot_failure, job_shares_gpus, ranks_of_job
 from cclmatrix.ranks.launcher import Launcher
 from cclmatrix.ranks.membership import Membership, establish
-from cclmatrix.ranks.outcome import Diagnosis, Outcome
+from cclmatrix.ranks.outcome import Outcome
 from cclmatrix.ranks.spec import AUTO, Entry, Limits, Request, Script, Setup
 from cclmatrix.ranks.supervisor import OnEvent
 from cclmatrix.report import console
-from cclmatrix.report.escape import workflow_command
-
-if TYPE_CHECKING:
-    from cclmatrix.cli.world_options import WorldOptions
+from cclmatrix.worlds.options import WorldOptions
+from cclmatrix.worlds.report import Report, print_diagnosis
 
 _REPORT_SECONDS = 60  # for the leader to write its report
 
 
-class Session:
+class WorldSession:
     def __init__(
-        self, launcher: Launcher, membership: Membership, limits: Limits, logs: Path | None
+        self, launcher: Launcher, membership: Membership, limits: Limits, options: WorldOptions
     ) -> None:
         self.setup = membership.setup
         self.leads = membership.leads
@@ -45,7 +41,7 @@ class Session:
         self._cluster = membership.cluster
         self._refusal = membership.refusal
         self._limits = limits
-        self._logs = logs
+        self._options = options
         self._temporary_logs: Path | None = None
         self._signals: list[int] = []
         self._handlers: dict[int, Any] = {}
@@ -78,22 +74,23 @@ class Session:
             self._temporary_logs = None
         return replace(outcome, keeps_logs=self._temporary_logs is None)
 
-    def conclude(self, outcome: Outcome, *, passed: bool = True) -> None:
-        """Print the diagnosis, and exit with the same status on every node."""
-        for warning in (*outcome.blind_spots, *outcome.warnings) if outcome.reports_here else ():
-            console.warn(warning)
-        if outcome.diagnosis and outcome.reports_here:
-            _print_diagnosis(outcome.diagnosis)
-            if outcome.keeps_logs:
+    def finish(self, report: Report) -> int:
+        """Print and write the report on one node, and return the same exit status on all."""
+        outcome = report.outcome
+        if outcome.reports_here:
+            report.print()
+            report.write(self._options)
+            for warning in (*outcome.blind_spots, *outcome.warnings):
+                console.warn(warning)
+            if outcome.diagnosis:
+                print_diagnosis(outcome.diagnosis)
+            if outcome.diagnosis and outcome.keeps_logs:
                 whose = " of this node" if len(outcome.nodes) > 1 else ""
                 console.note(f"  logs and stacks{whose}: {outcome.logs}")
-        status = 0 if passed and not outcome.diagnosis else 1
+        status = 0 if report.passed else 1
         if self._cluster:
             status = self._cluster.share_status(status, _REPORT_SECONDS)
-        if self._signals:
-            status = 128 + self._signals[0]
-        if status:
-            raise click.exceptions.Exit(status)
+        return 128 + self._signals[0] if self._signals else status
 
     def close(self) -> None:
         for number, handler in self._handlers.items():
@@ -111,9 +108,9 @@ class Session:
 
     def _logs_folder(self) -> Path:
         try:
-            if self._logs:
-                self._logs.mkdir(parents=True, exist_ok=True)
-                return self._logs
+            if folder := self._options.logs:
+                folder.mkdir(parents=True, exist_ok=True)
+                return folder
             uploaded = os.environ.get("CCL_OUTPUT")
             parent = uploaded if uploaded and Path(uploaded).is_dir() else None
             self._temporary_logs = Path(tempfile.mkdtemp(prefix="cclmatrix-logs-", dir=parent))
@@ -125,8 +122,13 @@ class Session:
 
 @contextmanager
 def open_session(
-    options: WorldOptions, preload: Iterable[str], *, for_script: bool, may_share_gpus: bool
-) -> Iterator[Session]:
+    options: WorldOptions,
+    preload: Iterable[str] = (),
+    *,
+    for_script: bool = False,
+    may_share_gpus: bool = True,
+) -> Iterator[WorldSession]:
+    """Start the fork server, choose the backend, and join torchrun's or srun's world."""
     limits = Limits(timeout=options.timeout, deadline=options.deadline)
     placement = None if for_script else placements.detect(os.environ)
     request = Request(
@@ -151,15 +153,15 @@ def open_session(
         )
         stack.enter_context(launcher)
         membership = establish(launcher, request, placement, limits)
-        session = Session(launcher, membership, limits, options.logs)
+        session = WorldSession(launcher, membership, limits, options)
         stack.callback(session.close)
         if session.leads and not membership.refusal:
-            # A script's own output stays all that is on stdout.
-            (console.note if for_script else console.say)(_choice(session.setup, request))
+            # Stdout is left to a script's own output.
+            (console.note if for_script else console.say)(_describe_choice(session.setup, request))
         yield session
 
 
-def _choice(setup: Setup, request: Request) -> str:
+def _describe_choice(setup: Setup, request: Request) -> str:
     environment = setup.environment
     title = BACKENDS[setup.backend].title if setup.backend in BACKENDS else setup.backend
     ranks = f"{setup.ranks} rank{'s' * (setup.ranks > 1)}"
@@ -178,12 +180,3 @@ def _python(given: str | None) -> str:
     if not found:
         raise BadInput(f"--python {given}: no such program")
     return found
-
-
-def _print_diagnosis(diagnosis: Diagnosis) -> None:
-    if diagnosis.traceback:
-        console.note(f"rank {diagnosis.culprits[0]}: {diagnosis.traceback}")
-    if console.on_github():
-        place = {"file": diagnosis.file, "line": diagnosis.line}
-        console.note(workflow_command("error", diagnosis.summary, **place))
-    console.note(diagnosis.text)

@@ -8,8 +8,8 @@ from support.suite_runs import BROKEN, run_command, run_entry
 from cclmatrix.cli import main
 from cclmatrix.errors import BadInput
 from cclmatrix.ranks.spec import Entry
-from cclmatrix.report.bench import Baseline
 from cclmatrix.smoke.sweep import COLLECTIVES, Sweep, Timings
+from cclmatrix.worlds.bench_report import Baseline
 
 BRIEFLY = ("-n", "2", "-w", "1", "--ranks=3")
 BUS_FACTORS = {

@@ -9,7 +9,7 @@ import pytest
 from cclmatrix.ranks.diagnosis.wording import Names
 from cclmatrix.ranks.outcome import Diagnosis
 
-_AFTERMATH = ("exit", "hang", "mismatch")  # what a rank causes by leaving a test early
+_CAUSED_BY_LEAVING = ("exit", "hang", "mismatch")  # what a rank causes by leaving a test early
 
 
 def names_in_file(item: pytest.Item) -> list[str]:
@@ -30,7 +30,7 @@ class RankReport:
         return self.raised and self.report.failed
 
     @property
-    def gravity(self) -> int:
+    def severity(self) -> int:
         if not self.raised:
             return 0
         return 3 if self.report.failed else 2 if hasattr(self.report, "wasxfail") else 1
@@ -41,11 +41,11 @@ class RankReport:
         return str(crash.message if crash else self.report.longrepr)
 
 
-class Verdict:
+class MergedReports:
     def __init__(self, size: int) -> None:
         self._size = size
         self._reports: list[RankReport] = []  # as they came, so a cause is before its effects
-        self._accident: str | None = None
+        self._world_failure: str | None = None
 
     def add(self, report: RankReport) -> None:
         # A rank's subtests report before it does. Only their failures outlive its own report.
@@ -57,14 +57,14 @@ class Verdict:
         ] + [report]
 
     def conclude(self, diagnosis: Diagnosis | None) -> None:
-        """Keep the diagnosis, unless all that it says is that a rank left after it was heard."""
+        """Keep the diagnosis, unless it only says that a rank left after reporting its failure."""
         left_early = {each.rank for each in self._reports if each.raised}
         finished = {each.rank for each in self._reports if each.report.when == "teardown"}
         if not diagnosis:
-            if vanished := set(range(self._size)) - finished:
-                self._accident = f"{Names(())(vanished)} exited with status 0 during the test"
-        elif diagnosis.kind not in _AFTERMATH or left_early.isdisjoint(diagnosis.culprits):
-            self._accident = "\n".join(filter(None, [diagnosis.text, diagnosis.traceback]))
+            if exited := set(range(self._size)) - finished:
+                self._world_failure = f"{Names(())(exited)} exited with status 0 during the test"
+        elif diagnosis.kind not in _CAUSED_BY_LEAVING or left_early.isdisjoint(diagnosis.culprits):
+            self._world_failure = "\n".join(filter(None, [diagnosis.text, diagnosis.traceback]))
         if any(each.has_failed and each.report.when == "call" for each in self._reports):
             # One rank's skip during setup would otherwise end the test before this phase.
             self._reports = [each for each in self._reports if not each.report.skipped]
@@ -73,7 +73,7 @@ class Verdict:
     def unexplained(self) -> str | None:
         """How the world ended, when no rank has a failure of its own to show."""
         failed = any(each.has_failed for each in self._reports)
-        return None if failed else self._accident
+        return None if failed else self._world_failure
 
     @property
     def ends_in_setup(self) -> bool:
@@ -82,12 +82,12 @@ class Verdict:
 
     def apply_to(self, report: pytest.TestReport) -> None:
         """Give the pytest process's report of a phase the outcome that the ranks had in it."""
-        heard = [each for each in self._reports if each.report.when == report.when]
-        if not heard or self.unexplained:
+        in_phase = [each for each in self._reports if each.report.when == report.when]
+        if not in_phase or self.unexplained:
             return
-        gravest = max(heard, key=lambda each: each.gravity)
-        alike = [each for each in heard if each.message == gravest.message]
-        shown = min(alike, key=lambda each: each.rank)
+        worst = max(in_phase, key=lambda each: each.severity)
+        same_error = [each for each in in_phase if each.message == worst.message]
+        shown = min(same_error, key=lambda each: each.rank)
         report.outcome, report.longrepr = shown.report.outcome, shown.report.longrepr
         vars(report).pop("wasxfail", None)
         if hasattr(shown.report, "wasxfail"):
@@ -97,23 +97,23 @@ class Verdict:
         report.user_properties += shown.report.user_properties
         report.sections += shown.report.sections
         if shown.has_failed:
-            self._name_the_ranks(report, alike, heard)
+            self._name_the_ranks(report, same_error, in_phase)
 
     def _name_the_ranks(
         self,
         report: pytest.TestReport,
-        alike: list[RankReport],
-        heard: list[RankReport],
+        same_error: list[RankReport],
+        in_phase: list[RankReport],
     ) -> None:
-        ranks = Names(())({each.rank for each in alike})
+        ranks = Names(())({each.rank for each in same_error})
         notes = [f"{ranks} of {self._size} failed as above"]
         notes += [
             f"rank {each.rank} also failed: " + each.message.partition("\n")[0]
-            for each in sorted(heard, key=lambda each: each.rank)
-            if each.has_failed and each not in alike
+            for each in sorted(in_phase, key=lambda each: each.rank)
+            if each.has_failed and each not in same_error
         ]
-        if self._accident:
-            notes.append(self._accident)
+        if self._world_failure:
+            notes.append(self._world_failure)
         if crash := getattr(report.longrepr, "reprcrash", None):
             crash.message = f"{ranks}: {crash.message}"
             report.longrepr.addsection("ranks", "\n".join(notes))  # type: ignore[union-attr]

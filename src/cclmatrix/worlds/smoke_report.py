@@ -10,7 +10,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from cclmatrix.ranks.diagnosis.wording import Names
-from cclmatrix.ranks.outcome import Outcome
 from cclmatrix.report import console
 from cclmatrix.report.escape import (
     markdown_code_block,
@@ -19,9 +18,9 @@ from cclmatrix.report.escape import (
     workflow_command,
 )
 from cclmatrix.report.junit import JunitCase, junit_text
-from cclmatrix.report.world import software_of, summary_markdown, title_of
 from cclmatrix.smoke.cases import DTYPES
 from cclmatrix.smoke.results import CaseResult, Status, count_by_status
+from cclmatrix.worlds.report import Report, software_of, summary_markdown, title_of
 
 _FAILURES_SHOWN = 9  # GitHub shows ten annotations for a step, and a diagnosis may need one
 _RANKS_SHOWN = 4
@@ -40,8 +39,7 @@ def counts_text(results: Sequence[CaseResult]) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SuiteReport:
-    outcome: Outcome
+class SuiteReport(Report):
     results: Sequence[CaseResult]
     level: str
     seed: int
@@ -49,7 +47,7 @@ class SuiteReport:
 
     @property
     def passed(self) -> bool:
-        return not (self.outcome.diagnosis or self._with("failed") or self._shortfall)
+        return not (self.outcome.diagnosis or self._with("failed") or self._why_incomplete)
 
     @property
     def summary(self) -> str:
@@ -58,14 +56,13 @@ class SuiteReport:
             return self.outcome.diagnosis.summary
         for result in self._with("failed"):
             return f"{result.case.id}: {self._failure_text(result).splitlines()[0]}"
-        return self._shortfall or counts_text(self.results)
+        return self._why_incomplete or counts_text(self.results)
 
     def print(self) -> None:
-        """Everything but the diagnosis, which is printed last."""
         for reason, results in self._by_reason("known_fault").items():
             operations = dict.fromkeys(result.case.operation for result in results)
             console.say(f"known upstream fault: {reason} ({', '.join(operations)})")
-        failures = self._unlike_failures()
+        failures = self._distinct_failures()
         for title, text in failures[:_FAILURES_SHOWN]:
             console.say(f"FAILED {title}\n{textwrap.indent(text, '  ')}")
             if console.on_github():
@@ -74,8 +71,10 @@ class SuiteReport:
             console.say(f"... and {len(failures) - _FAILURES_SHOWN} more; --json lists them all")
         for result in self._with("failed")[:1]:
             console.say(f"reproduce: {self._command_for(result)}")
-        if self._shortfall:
-            console.error("\n  ".join([self._shortfall, *map(str, self._by_reason("unsupported"))]))
+        if self._why_incomplete:
+            console.error(
+                "\n  ".join([self._why_incomplete, *map(str, self._by_reason("unsupported"))])
+            )
         verdict = "passed" if self.passed else "FAILED"
         console.say(f"{verdict}: {counts_text(self.results)} in {self.outcome.seconds:.1f} s")
 
@@ -97,16 +96,16 @@ class SuiteReport:
         cases = [self._junit_case(result) for result in self.results]
         if diagnosis := self.outcome.diagnosis:
             cases.append(JunitCase(group="smoke", name="world", failure=diagnosis.text))
-        elif self._shortfall:
-            cases.append(JunitCase(group="smoke", name="world", failure=self._shortfall))
+        elif self._why_incomplete:
+            cases.append(JunitCase(group="smoke", name="world", failure=self._why_incomplete))
         properties = {**software_of(self.outcome), "level": self.level, "seed": self.seed}
         return junit_text(title_of("smoke"), cases, properties)
 
     def markdown(self) -> str:
         sections = [markdown_text(counts_text(self.results))]
-        if self._shortfall:
-            sections.append(self._shortfall)
-        for title, text in self._unlike_failures()[:_FAILURES_SHOWN]:
+        if self._why_incomplete:
+            sections.append(self._why_incomplete)
+        for title, text in self._distinct_failures()[:_FAILURES_SHOWN]:
             sections.append(markdown_code_block(f"{title}\n{text}"))
         sections += [
             _operation_by_dtype(self.results),
@@ -115,7 +114,7 @@ class SuiteReport:
         return summary_markdown("smoke", self.outcome, passed=self.passed, sections=sections)
 
     @property
-    def _shortfall(self) -> str | None:
+    def _why_incomplete(self) -> str | None:
         """Why a run in which nothing went wrong is still not a pass."""
         if self.outcome.diagnosis:
             return None
@@ -141,7 +140,7 @@ class SuiteReport:
             for rank, fault in result.faults.items()
         ]
 
-    def _unlike_failures(self) -> list[tuple[str, str]]:
+    def _distinct_failures(self) -> list[tuple[str, str]]:
         """A title and a text for each. One missing feature fails many cases in the same words."""
         ids_by_text = defaultdict(list)
         for result in self._with("failed"):

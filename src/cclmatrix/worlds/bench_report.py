@@ -10,12 +10,11 @@ from statistics import fmean
 from typing import Any
 
 from cclmatrix.errors import BadInput
-from cclmatrix.ranks.outcome import Outcome
 from cclmatrix.report import console
 from cclmatrix.report.escape import markdown_table, markdown_text
 from cclmatrix.report.junit import JunitCase, junit_text
-from cclmatrix.report.world import software_of, summary_markdown, title_of
 from cclmatrix.smoke.sweep import Measurement, Point
+from cclmatrix.worlds.report import Report, software_of, summary_markdown, title_of
 
 _COLUMNS = (
     ("size", "(B)", 12),
@@ -81,8 +80,7 @@ class BenchTable:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BenchReport:
-    outcome: Outcome
+class BenchReport(Report):
     measurements: Sequence[Measurement]
     baseline: Baseline | None
 
@@ -129,7 +127,7 @@ class BenchReport:
             for each in self.measurements
         ]
         diagnosis = self.outcome.diagnosis
-        if ending := diagnosis.text if diagnosis else self._shortfall:
+        if ending := diagnosis.text if diagnosis else self._why_incomplete:
             cases.append(JunitCase(group="bench", name="world", failure=ending))
         return junit_text(title_of("bench"), cases, software_of(self.outcome))
 
@@ -141,10 +139,10 @@ class BenchReport:
         return summary_markdown("bench", self.outcome, passed=self.passed, sections=sections)
 
     def _problems(self) -> list[str]:
-        return list(filter(None, [*map(self._problem, self.measurements), self._shortfall]))
+        return list(filter(None, [*map(self._problem, self.measurements), self._why_incomplete]))
 
     @property
-    def _shortfall(self) -> str | None:
+    def _why_incomplete(self) -> str | None:
         if self.outcome.diagnosis or len(self.outcome.results) == self.outcome.setup.ranks:
             return None
         return "the ranks exited before the last size"

@@ -9,9 +9,9 @@ import pytest
 from support.suite_runs import BROKEN, run_command
 
 from cclmatrix.report.junit import JunitCase, junit_text
-from cclmatrix.report.progress import suite_progress
 from cclmatrix.smoke.catalogue import select
 from cclmatrix.smoke.results import CaseResult
+from cclmatrix.worlds.smoke import suite_progress
 
 CASE = "all_reduce-int8-sum-odd-async-world"
 JOB = "test|<b>*x*"

@@ -1,0 +1,79 @@
+"""`bench`: time collectives by size."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from cclmatrix.errors import BadInput, CannotRunHere
+from cclmatrix.ranks.spec import Entry, Setup
+from cclmatrix.smoke.limits import KnownLimits, Platform
+from cclmatrix.smoke.sweep import Point, Sweep, Timings
+from cclmatrix.worlds.bench_report import Baseline, BenchReport, BenchTable
+from cclmatrix.worlds.options import WorldOptions
+from cclmatrix.worlds.session import open_session
+
+_RANK_MODULE = "cclmatrix.smoke.timing"
+
+
+def run_bench(
+    options: WorldOptions,
+    sweep: Sweep,
+    *,
+    compare: Path | None,
+    threshold: float,
+    plot: Path | None,
+) -> int:
+    """Returns the exit status."""
+    if math.isnan(threshold):
+        raise BadInput("--threshold must be a number.")
+    if options.share_gpus:
+        raise BadInput("bench refuses --share-gpus: ranks that share a GPU give meaningless times.")
+    if plot:
+        _check_plot(plot)
+
+    with open_session(options, [_RANK_MODULE], may_share_gpus=False) as session:
+        ranks = session.setup.ranks
+        points = _points(sweep, session.setup)
+        baseline = None
+        if compare and session.leads:  # other nodes may not have the file
+            baseline = Baseline.load(compare, threshold=threshold, ranks=ranks, points=points)
+        timings, table = Timings(points, ranks), BenchTable(baseline)
+
+        def on_event(rank: int, event: Any) -> None:
+            if (measurement := timings.add(event)) and session.leads:
+                table.add(measurement)
+
+        outcome = session.run(Entry(f"{_RANK_MODULE}:main", asdict(sweep)), on_event)
+        report = BenchReport(outcome=outcome, measurements=timings.measurements, baseline=baseline)
+        status = session.finish(report)
+        if plot and report.measurements and outcome.reports_here:
+            from cclmatrix.worlds.plot import plot_bandwidth
+
+            plot_bandwidth(report, plot)
+        return status
+
+
+def _points(sweep: Sweep, setup: Setup) -> list[Point]:
+    if sweep.root >= setup.ranks:
+        raise BadInput(f"-r {sweep.root} is not one of the {setup.ranks} ranks.")
+    points = sweep.points(setup.ranks)
+    if missing := set(sweep.collectives).difference(point.collective for point in points):
+        raise BadInput(f"-e is too small for {min(missing)} to have one {sweep.dtype} per rank.")
+    limits = KnownLimits(Platform.of(setup))
+    for point in points:
+        if reason := limits.reason_not_to_try(point.case):
+            raise CannotRunHere(f"cannot measure {point.collective}: {reason}.")
+    return points
+
+
+def _check_plot(path: Path) -> None:
+    """Before the run, which may be long."""
+    try:
+        from cclmatrix.worlds.plot import FORMATS
+    except ImportError:
+        raise CannotRunHere("--plot needs matplotlib, which the `plot` extra installs.") from None
+    if path.suffix[1:].lower() not in FORMATS:
+        raise BadInput(f"--plot: {path} must end in .png, .svg, .pdf or the like.")

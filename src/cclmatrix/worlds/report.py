@@ -1,0 +1,100 @@
+"""What the reports of `smoke`, `bench` and `launch` share."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cclmatrix.atomic import write_atomically
+from cclmatrix.errors import BadInput
+from cclmatrix.ranks.outcome import Diagnosis, Outcome
+from cclmatrix.report import console
+from cclmatrix.report.escape import markdown_code_block, markdown_text, workflow_command
+from cclmatrix.worlds.options import ReportFiles
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report(ABC):
+    """A command's result, in each form that we write."""
+
+    outcome: Outcome
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome.diagnosis is None
+
+    def print(self) -> None:  # noqa: B027 (a script has printed its own results)
+        """Everything but the diagnosis, which is printed last."""
+
+    @abstractmethod
+    def json_fields(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def junit(self) -> str: ...
+
+    @abstractmethod
+    def markdown(self) -> str: ...
+
+    def write(self, files: ReportFiles) -> None:
+        write_json(files.json_path, self.json_fields())
+        if files.junit:
+            write_file(files.junit, self.junit())
+        console.add_to_summary(self.markdown())
+
+
+def print_diagnosis(diagnosis: Diagnosis) -> None:
+    if diagnosis.traceback:
+        console.note(f"rank {diagnosis.culprits[0]}: {diagnosis.traceback}")
+    if console.on_github():
+        place = {"file": diagnosis.file, "line": diagnosis.line}
+        console.note(workflow_command("error", diagnosis.summary, **place))
+    console.note(diagnosis.text)
+
+
+def title_of(command: str) -> str:
+    """Inside a matrix job, reports go by the job's id."""
+    return os.environ.get("CCL_JOB") or f"cclmatrix {command}"
+
+
+def software_of(outcome: Outcome) -> dict[str, object]:
+    setup, environment = outcome.setup, outcome.setup.environment
+    fields = {
+        "backend": setup.backend,
+        "device": setup.device,
+        "ranks": setup.ranks,
+        "shared_gpus": setup.shared_gpus,
+        "torch": environment.torch,
+        "toolkit": environment.toolkit,
+        "library": environment.library,
+        "library_path": environment.library_path,
+    }
+    return {name: value for name, value in fields.items() if value}
+
+
+def summary_markdown(
+    command: str, outcome: Outcome, *, passed: bool, sections: Sequence[str] = ()
+) -> str:
+    """A heading with the verdict, what ran, the diagnosis if there is one, and then `sections`."""
+    software = ", ".join(f"{name}: {value}" for name, value in software_of(outcome).items())
+    verdict = "passed" if passed else "failed"
+    parts = [f"### {markdown_text(title_of(command))}: {verdict}", markdown_text(software)]
+    parts += [f"Warning: {markdown_text(w)}" for w in (*outcome.blind_spots, *outcome.warnings)]
+    if outcome.diagnosis:
+        parts.append(markdown_code_block(outcome.diagnosis.text))
+    return "\n\n".join([*parts, *sections])
+
+
+def write_json(path: Path | None, fields: Mapping[str, object]) -> None:
+    if path:
+        write_file(path, console.json_text(fields) + "\n")
+
+
+def write_file(path: Path, text: str) -> None:
+    try:
+        write_atomically(path, text)
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
