@@ -49,6 +49,11 @@ class Vendor:
     def visibility_variables(self) -> tuple[str, ...]:
         return tuple(name for group in self.visibility_groups for name in group)
 
+    @property
+    def gpu_flags(self) -> tuple[str, ...]:
+        """A container inherits no variable. With no value, `--env` passes the runner's own."""
+        return (*self.container_flags, *(f"--env={name}" for name in self.visibility_variables))
+
     def wheel_tag(self, toolkit_version: str) -> str:
         """The index folder and local version label: `cu130`, `rocm7.2`, `xpu`."""
         digits = toolkit_version if self.wheel_tag_has_dots else toolkit_version.replace(".", "")

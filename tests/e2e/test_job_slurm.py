@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -12,6 +13,22 @@ from support.slurm import NODES, PARTITION, slurm
 pytestmark = pytest.mark.e2e
 
 JOB = "test-ci-preinstalled"
+SHOW_STEPS = """
+import os, pathlib
+from cclmatrix.jobs.host.slurm import allocate
+from cclmatrix.jobs.process.shell import Shell
+from cclmatrix.jobs.process.supervisor import JobSupervisor
+from cclmatrix.jobs.state.secrets import Secrets
+from cclmatrix.matrix.load import load_plan
+
+[job], here = load_plan().jobs.values(), pathlib.Path.cwd()
+shell = Shell(JobSupervisor(Secrets(), 150), root=here, env=os.environ, scratch=here)
+nodes = allocate(job, shell)
+shell.run([*nodes.on_every_node, "sh", "-c", "echo $SLURMD_NODENAME sees $CUDA_VISIBLE_DEVICES"])
+script = "echo script sees $CUDA_VISIBLE_DEVICES of $SLURM_GPUS_ON_NODE; srun echo a task"
+shell.run([*nodes.on_first_node, "sh", "-c", script])
+shell.supervisor.close()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -71,3 +88,35 @@ def test_slurms_refusal_is_quoted(project):
     assert (
         "Invalid partition name" in project.run(JOB, status=1).partition("failed in allocation")[2]
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "gpus", "tasks"),
+    [
+        ("--gpus=8", 4, 2),
+        ("--ntasks-per-node=4 --gpus-per-task=1", 4, 8),
+        ("--gres=lscratch:100 --gres-flags=disable-binding -n 6", 2, 6),
+    ],
+)
+def test_our_steps_get_every_gpu_and_a_scripts_srun_starts_what_sbatch_would(
+    cluster, tmp_path, flags, gpus, tasks
+):
+    """In place of the smoke suite, which would want the GPUs to be real."""
+    project = JobProject(tmp_path / "project", cluster.env, cluster.prefix)
+    runner = f"{{labels: hpc, gpus: {gpus}, launcher: slurm, launcher-flags: '{flags}'}}"
+    project.write(
+        """
+        targets: [{runner: hpc, cuda: 13.0, torch: none}]
+        stages: {test: {nodes: 2, run: unused}}
+        """,
+        project=f"{PROJECT}  hpc: {runner}\n",
+    )
+    shown = cluster.run(sys.executable, "-c", SHOW_STEPS, cwd=project.root, timeout=200)
+    assert shown.returncode == 0, shown.stdout + shown.stderr
+    devices = ",".join(map(str, range(gpus)))
+    assert sorted(re.findall(r"^(n\d) sees (.*)", shown.stdout, re.M)) == [
+        (node, devices) for node in NODES
+    ]
+    assert f"script sees {devices} of {gpus}\n" in shown.stdout
+    assert shown.stdout.count("a task\n") == tasks
+    eventually(lambda: not cluster.jobs())

@@ -1,4 +1,4 @@
-"""A real Slurm: a controller on `login` and the nodes `n1` and `n2`, each a host of its own."""
+"""A real Slurm: a controller on `login` and the nodes `n1` and `n2`, each a host with four GPUs."""
 
 import os
 import subprocess
@@ -9,6 +9,8 @@ from support.namespaces import INTERFACE, Network, network, wait_until
 
 NODES = ("n1", "n2")
 PARTITION = "ci"
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
+GPUS = len(_DEVICES)  # on each node
 
 _CONFIGURATION = """\
 ClusterName=test
@@ -20,7 +22,9 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
-SelectType=select/linear
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+GresTypes=gpu,lscratch
 SlurmdParameters=config_overrides
 ReturnToService=2
 KillWait=5
@@ -67,7 +71,12 @@ class Slurm:
 def slurm(folder):
     """`folder` must be short: Slurm puts sockets below it."""
     with network("login", *NODES) as net:
-        nodes = (f"NodeName={name} NodeAddr={net.hosts[name].address} CPUs=8" for name in NODES)
+        resources = f"CPUs=8 Gres=gpu:{GPUS},lscratch:1000"
+        nodes = (f"NodeName={name} NodeAddr={net.hosts[name].address} {resources}" for name in NODES)
+        # Slurm takes any device file for a GPU.
+        (folder / "gres.conf").write_text(
+            f"Name=gpu File={','.join(_DEVICES)}\nName=lscratch Count=1000 Flags=CountOnly\n"
+        )
         (folder / "state").mkdir()
         (folder / "slurm.conf").write_text(
             _CONFIGURATION.format(

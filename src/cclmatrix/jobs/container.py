@@ -6,6 +6,7 @@ import hashlib
 import importlib.metadata
 import json
 import os
+import re
 import sys
 import time
 import uuid
@@ -52,9 +53,41 @@ def image_name(container: Container, root: Path) -> str:
 def container_flags(job: Job, machine: LocalMachine) -> list[str]:
     """The flags that CI uses, without the GPU flags if the job needs no GPU and there is none."""
     assert job.container
-    if job.gpus or job.vendor is None or machine.gpus[job.vendor].usable:
-        return list(job.container.flags)
-    return [flag for flag in job.container.flags if flag not in job.vendor.container_flags]
+    flags = list(job.container.flags)
+    if job.vendor and not job.gpus and not machine.gpus[job.vendor].usable:
+        flags = [flag for flag in flags if flag not in job.vendor.gpu_flags]
+    flags += (f"--env={name}={value}" for name, value in machine.pod_variables.items())
+    return list(_for_podman(flags)) if machine.engine.is_podman else flags
+
+
+def _for_podman(flags: list[str]) -> Iterator[str]:
+    rootless, kept_groups = os.geteuid() != 0, False
+    words = iter(flags)
+    for word in words:
+        flag, _, value = word.partition("=")
+        if flag == "--gpus":
+            # Before 5.0, podman accepts this flag and ignores it. It knows devices by CDI names.
+            wanted = (value or next(words, "all")).strip('"')
+            chosen = re.search(r"device=([\w,-]+?)(?:,\w+=|$)", wanted)
+            counted = map(str, range(int(wanted))) if wanted.isdecimal() else ["all"]
+            names = chosen[1].split(",") if chosen else counted
+            yield from (f"--device=nvidia.com/gpu={name}" for name in names)
+        elif flag == "--group-add" and rootless:
+            # Only the user's own groups can open the devices, and podman allows no group beside.
+            if not value:
+                next(words, None)
+            if not kept_groups:
+                yield "--group-add=keep-groups"
+            kept_groups = True
+        else:
+            yield word
+
+
+def _with_registry(image: str) -> str:
+    """Docker looks for a short name on Docker Hub. podman needs to be told."""
+    first, slash, _ = image.partition("/")
+    has_registry = slash and (first == "localhost" or "." in first or ":" in first)
+    return image if has_registry else f"docker.io/{image if slash else f'library/{image}'}"
 
 
 def execute_in_container(
@@ -86,7 +119,9 @@ def _provide_image(context: RunContext, engine: str, shell: Shell) -> Image:
     inspect = [engine, "image", "inspect", "--format", "{{json .RepoDigests}}", name]
     if context.options.refresh or capture(inspect).returncode:
         try:
-            download(f"pulling {name}", [engine, "pull", name], shell, context.retry)
+            download(
+                f"pulling {name}", [engine, "pull", _with_registry(name)], shell, context.retry
+            )
         except CheckFailed as error:
             if capture(inspect).returncode:
                 raise

@@ -9,8 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cclmatrix import git
+from cclmatrix.backends import BACKEND_VARIABLES
 from cclmatrix.errors import CannotRunHere, CclmatrixError, CheckFailed
-from cclmatrix.jobs.host import slurm
+from cclmatrix.jobs.host import preflight, slurm
 from cclmatrix.jobs.host.machine import LocalMachine
 from cclmatrix.jobs.install.environment import module_command
 from cclmatrix.jobs.install.installation import Installation
@@ -41,6 +42,7 @@ def execute(
     paths = context.paths
     supervisor = JobSupervisor(secrets, seconds)
     shell = Shell(supervisor, root=context.root, env=_initial_env(context), scratch=paths.scratch)
+    shell.env |= machine.pod_variables
     execution = _Execution(context, lock_writer, shell, machine)
     try:
         execution.run()
@@ -120,6 +122,8 @@ class _Execution:
 
         lock_writer.begin("prepare")
         shell.run_scripts("prepare", job.prepare)
+        lock_writer.begin("machine")
+        lock_writer.update(hardware=preflight.look_at_machine(self._context, self._machine, shell))
         with self._step("python"):
             installation.provide_python()
             if not has_torch:
@@ -202,11 +206,12 @@ def _initial_env(context: RunContext) -> dict[str, str]:
     env = git.trusting(context.root, variables.inherited)
     if _SUMMARY_VARIABLE in os.environ:
         env[_SUMMARY_VARIABLE] = str(paths.scratch / "summary.md")  # to be masked
+    reserved = job.vendor.reserved_variables if job.vendor else ()
     return {
         **env,
         "PYTHONUNBUFFERED": "1",
         "CCL_JOB": job.id,
-        "CCL_BACKEND": job.backend.name,
+        **{name: job.backend.name for name in BACKEND_VARIABLES if name not in reserved},
         "CCL_RANKS": str(job.ranks),
         "CCL_NODES": str(job.nodes),
         "CCL_SEED": str(context.seed),

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from cclmatrix.jobs.host.machine import LocalMachine
+from cclmatrix.jobs.host.machine import LocalMachine, free_disk
+from cclmatrix.jobs.host.preflight import describe_holders, why_disk_is_short
 from cclmatrix.jobs.host.requirements import what_is_lacking
 from cclmatrix.jobs.install.interpreter import Interpreter
 from cclmatrix.jobs.install.pythons import all_pythons
@@ -28,6 +29,9 @@ class DoctorReport:
         self._machine = LocalMachine()
         state = state_folder(plan.root if plan else Path.cwd(), None)
         self._pythons = all_pythons(os.environ, state)
+        self._state = state
+        self._free_disk = free_disk(state)
+        self._holders = {v: self._machine.gpu_processes(v, os.environ) for v in self._machine.gpus}
         self._jobs: dict[str, JobStatus] = {}
         for job in plan.jobs.values() if plan else ():
             self._jobs[job.id] = self._status(job)
@@ -45,8 +49,14 @@ class DoctorReport:
             )
 
     def as_json(self) -> dict[str, object]:
+        holders = [each for found in self._holders.values() for each in found or ()]
+        is_known = all(found is not None for found in self._holders.values())
+        usage = {
+            "free_disk": self._free_disk,
+            "gpu_processes": tuple(holders) if holders or is_known else None,
+        }
         return {
-            "hardware": self._machine.hardware.model_dump(),
+            "hardware": self._machine.hardware.model_copy(update=usage).model_dump(),
             "pythons": [
                 {"version": python.version, "path": python.executable, "torch": python.has_torch}
                 for python in self._pythons
@@ -65,6 +75,10 @@ class DoctorReport:
                 f"{vendor.name} GPUs",
                 f"{inventory}, driver {driver}" if driver else str(inventory),
             )
+            if (holders := self._holders[vendor]) is None:
+                yield "", "the driver does not say whether they are in use"
+            yield from (("", describe_holders([holder])) for holder in holders or ())
+        yield "Disk", f"{self._free_disk / 1e9:.1f} GB free for {self._state}"
         free = machine.shared_memory
         yield "Shared memory", "no /dev/shm" if free is None else f"{free >> 20} MiB free"
         engine = machine.engine
@@ -80,6 +94,10 @@ class DoctorReport:
         notes = [f"disabled in CI: {job.disabled}"] if job.disabled else []
         if not job.container and not any(python.satisfies(job.python) for python in self._pythons):
             notes.append(f"Python {job.python} is not here: conda or uv will fetch it")
+        if shortage := why_disk_is_short(job, self._free_disk):
+            notes.append(shortage)
+        if job.gpus and job.vendor and self._holders[job.vendor]:
+            notes.append("other processes hold GPU memory")
         return JobStatus(id=job.id, lacks=lacks, notes=notes)
 
 

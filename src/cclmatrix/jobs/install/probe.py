@@ -9,6 +9,7 @@ import importlib.util
 import json
 import os
 import sysconfig
+from typing import Any
 
 
 def interpreter() -> "dict[str, object]":
@@ -57,8 +58,18 @@ def torch_build(*vendors: str) -> "dict[str, object]":
         "version": str(torch.__version__),
         "toolkits": {name: str(version) for name, version in toolkits.items() if version},
         "library": library,
-        "devices": getattr(torch, device).device_count() if device else 0,
+        "devices": _usable_devices(getattr(torch, device)) if device else 0,
     }
+
+
+def _usable_devices(module: Any) -> int:
+    """Under MIG, the count is too high until the runtime has started."""
+    if module.device_count() and hasattr(module, "init"):
+        try:
+            module.init()
+        except Exception:  # such as a driver that is too old
+            return 0
+    return int(module.device_count())
 
 
 if __name__ == "__main__":

@@ -80,12 +80,24 @@ class Gpu(Record):
     driver: Line | None = None
 
 
+class GpuProcess(Record):
+    """Another program that holds a GPU's memory. Without a `pid`, the driver did not say which."""
+
+    gpu: int
+    pid: int | None = None
+    name: Line | None = None
+    memory: int  # bytes
+
+
 class Hardware(Record):
     system: Line
     architecture: Line
     cpus: int
     shared_memory: int | None = None  # free bytes in /dev/shm
     gpus: tuple[Gpu, ...] = ()
+    # These two are from just before torch was installed. None is what was not, or cannot be, known.
+    free_disk: int | None = None  # bytes
+    gpu_processes: tuple[GpuProcess, ...] | None = None
 
 
 class StepTime(Record):
