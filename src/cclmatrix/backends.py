@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 # A job names its backend in both, except for one that its vendor reserves.
 BACKEND_VARIABLES = ("CCL_BACKEND", "CCLMATRIX_BACKEND")
-_ONECCL_BACKENDS = ("native", "stub")
+ONECCL_BACKENDS = ("native", "stub")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,4 +159,4 @@ def toolkit_keys(vendors: Iterable[Vendor] = VENDORS) -> str:
 def backend_of_job(env: Mapping[str, str]) -> str | None:
     """The backend that the environment names. oneCCL's own values of CCL_BACKEND name none."""
     named = (env.get(name, "").lower() for name in BACKEND_VARIABLES)
-    return next((name for name in named if name and name not in _ONECCL_BACKENDS), None)
+    return next((name for name in named if name and name not in ONECCL_BACKENDS), None)

@@ -72,7 +72,7 @@ def slurm(folder):
     """`folder` must be short: Slurm puts sockets below it."""
     with network("login", *NODES) as net:
         resources = f"CPUs=8 Gres=gpu:{GPUS},lscratch:1000"
-        nodes = (f"NodeName={name} NodeAddr={net.hosts[name].address} {resources}" for name in NODES)
+        nodes = (f"NodeName={n} NodeAddr={net.hosts[n].address} {resources}" for n in NODES)
         # Slurm takes any device file for a GPU.
         (folder / "gres.conf").write_text(
             f"Name=gpu File={','.join(_DEVICES)}\nName=lscratch Count=1000 Flags=CountOnly\n"

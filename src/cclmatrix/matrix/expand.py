@@ -18,6 +18,7 @@ from cclmatrix.matrix.plan import (
     GitHubValue,
     Job,
     Login,
+    NightlyAge,
     RawJob,
     Runner,
     Torch,
@@ -226,6 +227,7 @@ class _Expander:
             runner=runner,
             torch=Torch(
                 request=target.torch,
+                nightly_age=NightlyAge(**self.project.spec.nightly_age.model_dump()),
                 indexes=target.indexes,
                 companions=tuple(dict.fromkeys(p for each in with_packages for p in each.packages)),
             ),

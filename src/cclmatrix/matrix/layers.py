@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from cclmatrix.backends import BACKEND_VARIABLES, ONECCL_BACKENDS
 from cclmatrix.errors import Place
 from cclmatrix.matrix import raw, testinfra
 from cclmatrix.matrix.plan import Checkout, Executor, GitHubValue, Script, Yaml
@@ -17,7 +18,7 @@ from cclmatrix.matrix.values import normalized
 from cclmatrix.matrix.workflow_model import ConditionalSpec, EnvSpec, LayerSpec, ScriptSpec
 from cclmatrix.retry import RetryPolicy
 
-_SET_BY_THE_JOB = ("CCL_JOB", "CCL_BACKEND", "CCL_RANKS", "CCL_ARTIFACTS", "CCL_OUTPUT")
+_SET_BY_THE_JOB = ("CCL_JOB", "CCL_RANKS", "CCL_ARTIFACTS", "CCL_OUTPUT")
 _SOURCES = ("value", "var", "secret", "input", "expression")
 # The dynamic linker expands $ORIGIN, $LIB and $PLATFORM itself.
 _SHELL_EXPANSION = re.compile(r"\$(?!\{?(ORIGIN|LIB|PLATFORM)\b)(\{\w+[^}]*\}|[A-Z_]\w+|\(.+\))")
@@ -55,7 +56,8 @@ def check_layer(layer: LayerSpec, faults: Faults) -> None:
 
 def _check_variable(name: str, entry: EnvSpec, place: Place, faults: Faults) -> None:
     sources = entry.model_fields_set.intersection(_SOURCES)
-    if name in _SET_BY_THE_JOB:
+    is_for_oneccl = entry.value in ONECCL_BACKENDS
+    if name in _SET_BY_THE_JOB or (name in BACKEND_VARIABLES and not is_for_oneccl):
         faults.refuse(place, f"{name} is set by the job itself.")
     elif len(sources) > 1:
         faults.refuse(place, f"{name} takes one of {', '.join(f'`{s}`' for s in _SOURCES)}.")

@@ -52,7 +52,7 @@ class Runner:
 
 @dataclass(frozen=True, kw_only=True)
 class Toolkit:
-    """A CUDA or ROCm version."""
+    """A vendor's toolkit, such as CUDA 13.0. XPU has no version."""
 
     vendor: Vendor
     version: str
@@ -63,10 +63,19 @@ class Toolkit:
 
 
 @dataclass(frozen=True, kw_only=True)
+class NightlyAge:
+    """In days. An index that PyTorch has dropped goes on serving its last nightly."""
+
+    warn: float = 4
+    fail: float = 21
+
+
+@dataclass(frozen=True, kw_only=True)
 class Torch:
-    request: str  # a channel, an exact version, "preinstalled" or "none"
+    request: str  # a channel, an exact version, "preinstalled", "unmanaged" or "none"
     indexes: tuple[str, ...] = ()  # URLs or DEFAULT_INDEX; the first that answers is used
     companions: tuple[str, ...] = ()  # requirements to take from torch's index
+    nightly_age: NightlyAge = NightlyAge()
 
     @property
     def exact_version(self) -> str | None:
@@ -74,7 +83,7 @@ class Torch:
 
     @property
     def from_index(self) -> bool:
-        return self.request not in ("preinstalled", "none")
+        return self.request not in ("preinstalled", "unmanaged", "none")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,10 +7,11 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from cclmatrix.matrix.plan import Executor
+from cclmatrix.matrix.plan import Executor, NightlyAge
 from cclmatrix.matrix.section import Section
 from cclmatrix.matrix.values import (
     Constant,
+    Days,
     Duration,
     Line,
     Name,
@@ -72,6 +73,13 @@ class RunnerSpec(Section):
     launcher_flags: OneOrMany[Line] = Field((), description="More flags for the allocation.")
 
 
+class NightlyAgeSpec(Section):
+    """How old the wheel that `torch: nightly` finds may be."""
+
+    warn: Days = Field(NightlyAge.warn, json_schema_extra={"default": "4d"})
+    fail: Days = Field(NightlyAge.fail, json_schema_extra={"default": "3w"})
+
+
 class ProjectSpec(Section):
     """What every workflow shares."""
 
@@ -83,6 +91,7 @@ class ProjectSpec(Section):
     defaults: DefaultsSpec = Field(default_factory=DefaultsSpec.model_construct)
     registries: dict[Registry, LoginSpec] = Field({}, description="Logins, by registry's host.")
     retry: RetrySpec = Field(default_factory=RetrySpec.model_construct)
+    nightly_age: NightlyAgeSpec = Field(default_factory=NightlyAgeSpec.model_construct)
     gate_labels: OneOrMany[Constant] = Field(
         ("ubuntu-24.04",), min_length=1, description="Where gates and path filters run."
     )

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from cclmatrix.backends import Vendor
+from cclmatrix.backends import VENDORS, Vendor
 from cclmatrix.errors import Place, did_you_mean
 from cclmatrix.matrix import testinfra
 from cclmatrix.matrix.plan import Aws, Container, Login, Runner, Slurm, Yaml
@@ -14,7 +14,7 @@ from cclmatrix.matrix.project_model import RunnerSpec
 from cclmatrix.matrix.section import Faults, Section
 from cclmatrix.matrix.targets import Target
 
-_PLACEHOLDERS = ("cuda", "rocm", "python", "torch", "variant")
+_PLACEHOLDERS = (*(vendor.toolkit for vendor in VENDORS), "python", "torch", "variant")
 # Neither ${name} nor ${{ name }} is ours.
 _PLACEHOLDER = re.compile(r"(?<![${])\{(\w+)\}")
 _ONLY_ON_PLAIN = {
@@ -69,11 +69,13 @@ def container_on(
     owner = target.spec if target.spec.container else spec
     if owner.container:
         image = _image(owner.container, target, owner.place("container"), faults)
+    elif spec.executor != "plain" and vendor and vendor.test_infra_image:
+        image = vendor.test_infra_image
     elif spec.executor != "plain":
         image = testinfra.default_image(target.toolkit, image_version(target))
     else:
         return None
-    devices = vendor.container_flags if vendor and spec.gpus else ()
+    devices = vendor.gpu_flags if vendor and spec.gpus else ()
     options = _words(spec, "container_options", faults)
     container = Container(
         image=image,
@@ -87,7 +89,7 @@ def container_on(
 
 
 def image_version(target: Target) -> str | None:
-    return target.spec.image_version or target.cuda or target.rocm
+    return target.spec.image_version or (target.toolkit and target.toolkit.version) or None
 
 
 def with_placeholders_filled(data: Yaml, target: Target) -> Yaml:
@@ -123,8 +125,8 @@ def _registry_of(image: str) -> str:
 
 
 def _value(name: str, target: Target) -> str | None:
-    value: str | None = getattr(target, name) if name in _PLACEHOLDERS else None
-    return image_version(target) if value and name in ("cuda", "rocm") else value
+    value = target.value(name) if name in _PLACEHOLDERS else None
+    return image_version(target) if value and name in target.toolkits else value
 
 
 def _words(spec: Section, key: str, faults: Faults) -> tuple[str, ...]:

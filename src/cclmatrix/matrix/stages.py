@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from cclmatrix.backends import BACKENDS, Backend
+from cclmatrix.backends import BACKENDS, VENDORS, Backend, toolkit_keys
 from cclmatrix.errors import Place, did_you_mean
 from cclmatrix.matrix.plan import Runner, SmokeRun
 from cclmatrix.matrix.section import Faults
@@ -131,8 +131,9 @@ def _smoke_run(
         assert known.vendor
         cause = f"{known.title} needs a target with `{known.vendor.toolkit}`."
         faults.missing(spec.place("backend"), cause)
-    elif device != "cpu" and not vendor and target.indexes:
-        faults.missing(spec.place("device"), f"'{device}' needs a target with `cuda` or `rocm`.")
+    elif device != "cpu" and device != (vendor and vendor.device) and target.indexes:
+        keys = toolkit_keys(each for each in VENDORS if each.device == device)
+        faults.missing(spec.place("device"), f"'{device}' needs a target with {keys}.")
     default_ranks = _cpu_ranks(stage) if device == "cpu" else max(runner.gpus, 1) * stage.nodes
     return SmokeRun(
         backend=known.name if known else name,

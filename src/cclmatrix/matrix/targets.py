@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from cclmatrix.backends import AMD, BACKENDS, GLOO, NVIDIA, Backend
+from cclmatrix.backends import BACKENDS, GLOO, VENDORS, Backend, toolkit_keys
 from cclmatrix.errors import Place, did_you_mean
 from cclmatrix.matrix.plan import Toolkit, Torch
 from cclmatrix.matrix.project_model import ProjectSpec
 from cclmatrix.matrix.section import Faults
+from cclmatrix.matrix.values import ONLY_BUILD
 from cclmatrix.matrix.workflow_model import SelectorSpec, StageSpec, TargetSpec, WorkflowSpec
 
 MAX_JOBS = 5000  # of one workflow
 DEFAULT_VARIANT = "default"  # adds nothing to the id
-_AXES = tuple(SelectorSpec.model_fields)
+_AXES = tuple(dict.fromkeys(("use", "runner", *SelectorSpec.model_fields)))
 _TORCH_INDEX = "https://download.pytorch.org/whl"
 
 
@@ -26,17 +27,20 @@ class Target:
     layers: tuple[TargetSpec, ...]  # that named target, and this one as written
     use: str | None
     runner: str
-    cuda: str | None
-    rocm: str | None
+    toolkits: Mapping[str, str | None]  # by each vendor's key; at most one is set
     python: str | None
     torch: str
     variant: str
 
     @property
     def toolkit(self) -> Toolkit | None:
-        if self.cuda:
-            return Toolkit(vendor=NVIDIA, version=self.cuda)
-        return Toolkit(vendor=AMD, version=self.rocm) if self.rocm else None
+        for vendor in VENDORS:
+            if version := self.toolkits[vendor.toolkit]:
+                return Toolkit(vendor=vendor, version=version.removeprefix(ONLY_BUILD))
+        return None
+
+    def value(self, axis: str) -> str | None:
+        return self.toolkits[axis] if axis in self.toolkits else getattr(self, axis)
 
     @property
     def backend(self) -> Backend:
@@ -48,13 +52,12 @@ class Target:
     @property
     def id_suffix(self) -> str:
         parts = (
-            self.cuda and f"cuda{self.cuda}",
-            self.rocm and f"rocm{self.rocm}",
+            self.toolkit and self.toolkit.vendor.toolkit + self.toolkit.version,
             self.python and f"py{self.python}",
-            self.torch,
+            self.torch if self.torch != "unmanaged" else None,
             self.variant if self.variant != DEFAULT_VARIANT else None,
         )
-        return "-".join(filter(None, parts))
+        return "-".join(filter(None, parts)) or self.torch
 
     @property
     def indexes(self) -> tuple[str, ...]:
@@ -68,7 +71,7 @@ class Target:
         return self.spec.index or (f"{_TORCH_INDEX}/{tag}",)
 
     def matches(self, selector: SelectorSpec) -> bool:
-        wanted = ((getattr(self, axis), getattr(selector, axis)) for axis in _AXES)
+        wanted = ((self.value(axis), getattr(selector, axis)) for axis in _AXES)
         return all(value in values for value, values in wanted if values)
 
 
@@ -180,7 +183,8 @@ def _axes(row: TargetSpec) -> dict[str, tuple[str | None, ...]]:
 def _multiply(row: TargetSpec, layers: tuple[TargetSpec, ...]) -> Iterator[Target]:
     for values in itertools.product(*_axes(row).values()):
         axes = dict(zip(_AXES, values, strict=True))
-        yield Target(spec=row, layers=layers, **axes)  # type: ignore[arg-type]
+        toolkits = {vendor.toolkit: axes.pop(vendor.toolkit) for vendor in VENDORS}
+        yield Target(spec=row, layers=layers, toolkits=toolkits, **axes)  # type: ignore[arg-type]
 
 
 def _can_work(
@@ -195,13 +199,13 @@ def _can_work(
     for position, name in enumerate(row.variant):
         check_variant(name, row.place("variant", position), spec, faults)
     _check_toolkit(row, faults)
-    has_toolkit = row.cuda or row.rocm or row.is_complete
+    has_toolkit = row.is_complete or any(getattr(row, vendor.toolkit) for vendor in VENDORS)
     return bool(row.runner and has_toolkit) and len(faults.errors) == errors_before
 
 
 def _check_toolkit(row: TargetSpec, faults: Faults) -> None:
     backend = BACKENDS[row.backend] if row.backend else GLOO  # Gloo suits any toolkit
-    given = [vendor for vendor in (NVIDIA, AMD) if getattr(row, vendor.toolkit)]
+    given = [vendor for vendor in VENDORS if getattr(row, vendor.toolkit)]
     from_index = any(Torch(request=torch).from_index for torch in row.torch or ("stable",))
     index_is_implied = from_index and not row.index
     for vendor in given:
@@ -213,7 +217,9 @@ def _check_toolkit(row: TargetSpec, faults: Faults) -> None:
                 f"{backend.vendor.name} GPUs. Use `{backend.vendor.toolkit}`.",
             )
     if len(given) > 1 and not backend.vendor:
-        faults.drop(row.place("rocm"), "a target has `cuda` or `rocm`, not both.")
+        faults.drop(
+            row.place(given[1].toolkit), f"a target has {toolkit_keys(given[:2])}, not both."
+        )
     if backend.vendor and not given and index_is_implied:
         faults.missing(
             row.place(),
@@ -224,19 +230,21 @@ def _check_toolkit(row: TargetSpec, faults: Faults) -> None:
         faults.incomplete = True
     if row.index and not from_index:
         faults.refuse(row.place("index"), "`index` has no use: this target installs no torch.")
-    for position, version in enumerate(row.cuda):
-        if index_is_implied and version.count(".") > 1:
-            faults.refuse(
-                row.place("cuda", position),
-                f"torch has no index for CUDA {version}. Write `cuda: "
-                f"{version.rpartition('.')[0]}`, and `image-version: {version}` for the image.",
-            )
+    for vendor in (vendor for vendor in given if not vendor.wheel_tag_has_dots):
+        for position, version in enumerate(getattr(row, vendor.toolkit)):
+            if index_is_implied and version.count(".") > 1:
+                faults.refuse(
+                    row.place(vendor.toolkit, position),
+                    f"torch has no index for {vendor.toolkit_title} {version}. Write "
+                    f"`{vendor.toolkit}: {version.rpartition('.')[0]}`, and "
+                    f"`image-version: {version}` for the image.",
+                )
 
 
 def _why_no_match(selector: SelectorSpec, targets: list[Target]) -> str:
     for axis in _AXES:
         wanted = getattr(selector, axis)
-        present = sorted({getattr(target, axis) for target in targets} - {None})
+        present = sorted(filter(None, {target.value(axis) for target in targets}))
         if wanted and not set(wanted) & set(present):
             hint = did_you_mean(wanted[0], present)
             return f"none has {axis} {' or '.join(wanted)}.{hint}"

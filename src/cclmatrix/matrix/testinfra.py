@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from cclmatrix.backends import AMD
+from cclmatrix.backends import toolkit_keys
 from cclmatrix.errors import did_you_mean
 from cclmatrix.matrix.plan import Executor, Job, Toolkit, Yaml
 
@@ -16,7 +16,7 @@ _DERIVED_INPUTS = {
     "docker-image": "container",
     "download-artifact": "needs",
     "fetch-depth": "checkout",
-    "gpu-arch-type": "cuda or rocm",
+    "gpu-arch-type": toolkit_keys().replace("`", ""),
     "gpu-arch-version": "image-version",
     "job-name": "the job's id",
     "runner": "labels",
@@ -79,10 +79,11 @@ def typed_input(executor: Executor, name: str, value: Yaml) -> Yaml:
 
 def what_callee_cannot_do(job: Job, needed: list[Job]) -> Iterator[str]:
     executor = f"the runner '{job.runner.name}' uses {job.runner.executor}, which"
-    on_amd = job.vendor is AMD and (job.runner.gpus or job.gpus)
-    if job.runner.executor == "test-infra-v3" and on_amd:
+    vendor = job.vendor if job.runner.gpus or job.gpus else None
+    if job.runner.executor == "test-infra-v3" and vendor and not vendor.on_test_infra_v3:
         yield (
-            f"{executor} cannot run ROCm: linux_job_v3 passes no AMD device to its container. "
+            f"{executor} cannot run {vendor.toolkit_title}: linux_job_v3 passes no {vendor.name} "
+            "device to its container. "
             "Use test-infra-v2."
         )
     if job.raw_steps:
@@ -97,4 +98,4 @@ def what_callee_cannot_do(job: Job, needed: list[Job]) -> Iterator[str]:
         yield f"{executor} downloads one artifact, but {builds[0].id} and {builds[1].id} have one."
     has_own_image = job.container and job.container.image != default_image(None, None)
     if job.gpus and not job.toolkit and not (job.vendor and has_own_image):
-        yield f"{executor} needs the target's `cuda` or `rocm` to choose an image with GPUs."
+        yield f"{executor} needs the target's {toolkit_keys()} to choose an image with GPUs."

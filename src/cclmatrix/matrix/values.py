@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import unicodedata
 from typing import Annotated, Any, TypeVar
@@ -10,6 +11,7 @@ from pydantic import BeforeValidator, GetJsonSchemaHandler, WithJsonSchema
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
 
+from cclmatrix.backends import Vendor
 from cclmatrix.errors import Place, did_you_mean
 from cclmatrix.matrix.plan import DEFAULT_INDEX, TORCH_CHANNELS
 
@@ -18,7 +20,8 @@ T = TypeVar("T")
 _SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _DURATION_PART = r"(\d+(?:\.\d+)?) *(ms|d|h|m|s)(?:ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?|ays?)? *"
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_TORCH_WORDS = (*TORCH_CHANNELS, "preinstalled", "none")
+_TORCH_WORDS = (*TORCH_CHANNELS, "preinstalled", "unmanaged", "none")
+ONLY_BUILD = "true"  # the value of a toolkit that has no versions
 
 
 class Typed(str):
@@ -116,20 +119,37 @@ def _duration(value: object) -> float:
     return sum(float(n) * _SECONDS_IN[unit] for n, unit in re.findall(_DURATION_PART, typed))
 
 
-def _cuda(value: object) -> str:
-    typed = line(value).lower()
-    if match := re.fullmatch(r"cu([0-9]{2})([0-9])", typed):
-        return ".".join(match.groups())
-    if match := re.fullmatch(r"(?:cuda|cu)?[ -]?([0-9]+\.[0-9]+(?:\.[0-9]+)?)", typed):
-        return match[1]
-    raise ValueError(f"'{value}' is not a CUDA version, such as 13.0 or cu130.")
+def toolkit_version(vendor: Vendor) -> object:
+    """The type of a vendor's key: its toolkit's version or, where there is one build, `true`."""
+    example = vendor.example_version
+
+    def read(value: object) -> str:
+        typed = line(value).lower()
+        if not example:
+            if typed not in ("true", "yes", "on"):
+                cause = f"torch has one {vendor.toolkit_title} build, so this takes no '{value}'."
+                raise ValueError(f"{cause} Write `{vendor.toolkit}: true`, or leave it out.")
+            return ONLY_BUILD
+        tag = re.fullmatch(rf"{vendor.wheel_prefix}([0-9]{{2}})([0-9])", typed)
+        if tag and not vendor.wheel_tag_has_dots:
+            return ".".join(tag.groups())
+        prefix = f"(?:{vendor.toolkit}|{vendor.wheel_prefix})?[ -]?"
+        if match := re.fullmatch(rf"{prefix}([0-9]+\.[0-9]+(?:\.[0-9]+)?)", typed):
+            return match[1]
+        examples = f"{example} or {vendor.wheel_tag(example)}"
+        raise ValueError(f"'{value}' is not a {vendor.toolkit_title} version, such as {examples}.")
+
+    schema = _VERSION if example else WithJsonSchema({"const": True})
+    return Annotated[str, BeforeValidator(read), schema]
 
 
-def _rocm(value: object) -> str:
+def _age(value: object) -> float:
     typed = line(value).lower()
-    if match := re.fullmatch(r"(?:rocm)?[ -]?([0-9]+\.[0-9]+(?:\.[0-9]+)?)", typed):
-        return match[1]
-    raise ValueError(f"'{value}' is not a ROCm version, such as 7.2 or 6.2.4.")
+    if match := re.fullmatch(r"([0-9]{1,5}) ?(d|days?|w|weeks?)", typed):
+        return int(match[1]) * (7 if match[2].startswith("w") else 1)
+    if typed != "never":
+        raise ValueError(f"'{value}' is neither an age, such as 4d or 3w, nor 'never'.")
+    return math.inf
 
 
 def _python(value: object) -> str:
@@ -227,8 +247,9 @@ VariableName = Annotated[
 Duration = Annotated[
     float, BeforeValidator(_duration), WithJsonSchema({"type": "string", "examples": ["1h30m"]})
 ]
-CudaVersion = Annotated[str, BeforeValidator(_cuda), _VERSION]
-RocmVersion = Annotated[str, BeforeValidator(_rocm), _VERSION]
+Days = Annotated[
+    float, BeforeValidator(_age), WithJsonSchema({"type": "string", "examples": ["3w", "never"]})
+]
 PythonVersion = Annotated[str, BeforeValidator(_python), _VERSION]
 TorchRequest = Annotated[
     str,

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, create_model
 
+from cclmatrix.backends import BACKENDS, VENDORS
 from cclmatrix.matrix.plan import Cancel, IfNeeds
 from cclmatrix.matrix.section import Section
 from cclmatrix.matrix.trigger_model import Event, JobExpression, OnSpec, RuleSpec
 from cclmatrix.matrix.values import (
-    CudaVersion,
     Duration,
     Index,
     Line,
@@ -22,7 +22,6 @@ from cclmatrix.matrix.values import (
     PythonVersion,
     RawYaml,
     Requirement,
-    RocmVersion,
     Text,
     Title,
     TorchRequest,
@@ -33,6 +32,7 @@ from cclmatrix.matrix.values import (
     matching,
     normalized,
     one_of,
+    toolkit_version,
 )
 from cclmatrix.retry import RetryPolicy
 
@@ -85,7 +85,8 @@ JobKey = Annotated[
     str, matching(r"[A-Za-z_][\w-]*", "a job's key: a letter, then letters, digits, '_' and '-'")
 ]
 Keyword = Annotated[Line, AfterValidator(normalized)]
-BackendName = Annotated[Literal["gloo", "nccl", "rccl"], one_of("gloo", "nccl", "rccl")]
+BackendName = Annotated[str, one_of(*BACKENDS), WithJsonSchema({"enum": [*BACKENDS]})]
+_DEVICES = tuple(dict.fromkeys(backend.device for backend in BACKENDS.values()))
 Step = dict[Line, RawYaml]
 
 
@@ -145,7 +146,7 @@ class SmokeSpec(Section):
     shorthand_types: ClassVar[tuple[str, ...]] = ("boolean", "null")
 
     backend: Name | None = None
-    device: Annotated[Literal["cpu", "cuda"], one_of("cpu", "cuda")] | None = None
+    device: Annotated[str, one_of(*_DEVICES), WithJsonSchema({"enum": [*_DEVICES]})] | None = None
     ranks: int | None = Field(None, ge=1, le=4096)
     level: Annotated[Literal["quick", "full"], one_of("quick", "full")] = "quick"
     timeout: Timeout | None = Field(None, description="How long a rank may wait in one operation.")
@@ -172,15 +173,23 @@ class CheckoutSpec(Section):
     lfs: bool = False
 
 
-class SelectorSpec(Section):
+if TYPE_CHECKING:
+    _ToolkitKeys = Section
+else:  # one for each vendor: cuda, rocm, xpu
+    _ToolkitKeys = create_model(
+        "_ToolkitKeys",
+        __base__=Section,
+        **{vendor.toolkit: (OneOrMany[toolkit_version(vendor)], ()) for vendor in VENDORS},
+    )
+
+
+class SelectorSpec(_ToolkitKeys):
     """Picks the targets that have one of the values of each key given."""
 
     shorthand_types: ClassVar[tuple[str, ...]] = ("string",)
 
     use: OneOrMany[Name] = Field((), description="A target that project.yaml names.")
     runner: OneOrMany[Name] = ()
-    cuda: OneOrMany[CudaVersion] = ()
-    rocm: OneOrMany[RocmVersion] = ()
     python: OneOrMany[PythonVersion] = ()
     torch: OneOrMany[TorchRequest] = ()
     variant: OneOrMany[Name] = ()
@@ -268,7 +277,7 @@ class DefaultsSpec(LayerSpec):
     shorthand_types: ClassVar[tuple[str, ...]] = ("null",)
 
     backend: (
-        Annotated[Literal["auto", "gloo", "nccl", "rccl"], one_of("auto", "gloo", "nccl", "rccl")]
+        Annotated[str, one_of("auto", *BACKENDS), WithJsonSchema({"enum": ["auto", *BACKENDS]})]
         | None
     ) = Field(None, description="`auto` is each target's own.")
     cancel: Annotated[Cancel, one_of("pull-requests", "superseded", "never")] = Field(

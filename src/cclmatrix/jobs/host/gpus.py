@@ -169,7 +169,8 @@ class _AmdDriver(GpuDriver):
                 name = _read(self.filesystem / "sys/class/drm" / render / "device/product_name")
                 model = f"{name} gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}"
                 gpu = Gpu(vendor=self.vendor.name, model=model.strip(), driver=driver)
-                devices.append(GpuDevice(gpu=gpu, index=len(devices), node=node, render_node=render))
+                index = len(devices)
+                devices.append(GpuDevice(gpu=gpu, index=index, node=node, render_node=render))
         return devices
 
     def processes(self, devices: tuple[GpuDevice, ...]) -> list[GpuProcess] | None:

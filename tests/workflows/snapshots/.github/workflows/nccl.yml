@@ -56,7 +56,7 @@ jobs:
       credentials:
         username: $oauthtoken
         password: ${{ secrets.NGC_API_KEY }}
-      options: --gpus=all --env=NVIDIA_DRIVER_CAPABILITIES=all --shm-size=8g
+      options: --gpus=all --env=NVIDIA_DRIVER_CAPABILITIES=all --env=CUDA_VISIBLE_DEVICES --shm-size=8g
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:

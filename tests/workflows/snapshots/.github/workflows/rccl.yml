@@ -48,7 +48,7 @@ jobs:
     timeout-minutes: 190
     container:
       image: rocm/dev-ubuntu-24.04:7.2
-      options: --device=/dev/kfd --device=/dev/dri --group-add=video --security-opt=seccomp=unconfined --shm-size=8g
+      options: --device=/dev/kfd --device=/dev/dri --group-add=video --security-opt=seccomp=unconfined --env=ROCR_VISIBLE_DEVICES --env=HIP_VISIBLE_DEVICES --env=CUDA_VISIBLE_DEVICES --shm-size=8g
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -107,7 +107,7 @@ jobs:
     timeout-minutes: 70
     container:
       image: rocm/dev-ubuntu-24.04:7.2
-      options: --device=/dev/kfd --device=/dev/dri --group-add=video --security-opt=seccomp=unconfined --shm-size=8g
+      options: --device=/dev/kfd --device=/dev/dri --group-add=video --security-opt=seccomp=unconfined --env=ROCR_VISIBLE_DEVICES --env=HIP_VISIBLE_DEVICES --env=CUDA_VISIBLE_DEVICES --shm-size=8g
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
