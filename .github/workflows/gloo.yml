@@ -36,7 +36,7 @@ jobs:
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
-          name: test-gloo-2.13.0
+          name: test-gloo-2.13.0${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
 
   test-gloo-py3_10-2_6_0:
@@ -63,7 +63,7 @@ jobs:
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
-          name: test-gloo-py3.10-2.6.0
+          name: test-gloo-py3.10-2.6.0${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
 
   test-gloo-py3_13-nightly:
@@ -90,7 +90,7 @@ jobs:
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
-          name: test-gloo-py3.13-nightly
+          name: test-gloo-py3.13-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
 
   lint-gloo-py3_13-none:
@@ -115,7 +115,7 @@ jobs:
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
-          name: lint-gloo-py3.13-none
+          name: lint-gloo-py3.13-none${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
 
   unit-gloo-py3_10-none:
@@ -140,7 +140,7 @@ jobs:
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
-          name: unit-gloo-py3.10-none
+          name: unit-gloo-py3.10-none${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
 
   unit-gloo-py3_13-none:
@@ -165,7 +165,7 @@ jobs:
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
-          name: unit-gloo-py3.13-none
+          name: unit-gloo-py3.13-none${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
 
   gate-gloo:
@@ -233,4 +233,5 @@ jobs:
             echo "::$level::$note To test it, push the commit to a branch of this repository."
             printf '\n**%s**\n' "$note" >>"$GITHUB_STEP_SUMMARY"
           fi
+          if ((!passed && !status)); then echo "::notice::No job ran and passed on this run."; fi
           exit "$status"

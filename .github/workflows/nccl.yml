@@ -30,7 +30,8 @@ jobs:
       gpu-arch-version: "13.0"
       timeout: 40
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      upload-artifact: test-nccl-cuda13.0-py3.12-2.13.0
+      use-custom-docker-registry: false
+      upload-artifact: test-nccl-cuda13.0-py3.12-2.13.0${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
         exec bash .github/cclmatrix/bootstrap.sh nox -s test-nccl-cuda13.0-py3.12-2.13.0 -- \
@@ -52,7 +53,7 @@ jobs:
       gpu-arch-version: "13.2"
       timeout: 40
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      upload-artifact: test-nccl-cuda13.2-py3.12-nightly
+      upload-artifact: test-nccl-cuda13.2-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         export CCL_IMAGE=pytorch/almalinux-builder:cuda13.2
         exec bash .github/cclmatrix/bootstrap.sh nox -s test-nccl-cuda13.2-py3.12-nightly -- \
@@ -113,4 +114,5 @@ jobs:
             echo "::$level::$note To test it, push the commit to a branch of this repository."
             printf '\n**%s**\n' "$note" >>"$GITHUB_STEP_SUMMARY"
           fi
+          if ((!passed && !status)); then echo "::notice::No job ran and passed on this run."; fi
           exit "$status"

@@ -23,7 +23,7 @@ def verdict(tmp_path, results, *, due=True, tokenless="", forks="pass"):
     (step,) = gate["steps"]
     env, results = {**step["env"], "TOKENLESS": tokenless}, iter(results.split())
     for name in filter(lambda name: name.startswith("CCL_ROW"), step["env"]):
-        row = re.sub(r"\$\{\{ needs\S+ }}", lambda _: next(results), env[name])
+        row = re.sub(r"\$\{\{ needs.*?}}", lambda _: next(results), env[name])
         env[name] = re.sub(r"\$\{\{.*}}", str(due).lower(), row)
     result = run_step(step, env, tmp_path)
     assert not result.stderr

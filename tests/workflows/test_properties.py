@@ -100,7 +100,7 @@ def test_any_valid_matrix(matrix):
     jobs = {job["name"]: job for job in parsed["jobs"].values()}
     assert parsed["name"] == workflow["name"]
     assert parsed[True].get("push") == workflow["on"].get("push")  # YAML 1.1 reads `on` so
-    rows = "\n".join(map(str, jobs["gate-x"]["steps"][0]["env"].values()))
+    rows = "\n".join(map(str, parsed["jobs"]["gate-x"]["steps"][0]["env"].values()))
     for job in plan.jobs.values():
         written = jobs[job.id]
         assert (written.get("runs-on") or written["with"]["runner"]) == job.runner.labels[0]

@@ -85,6 +85,13 @@ def workflow_condition(workflow: Workflow) -> Formula:
     return all_of(parts)
 
 
+def gate_name(name: str, workflow: Workflow) -> str:
+    """Nothing runs on a skipped draft, so its gate must not report under the required name."""
+    if not workflow.skip_drafts or "pull_request" not in workflow.triggers.events:
+        return name
+    return Evaluated(name + "${{ github.event.pull_request.draft && ' (draft)' || '' }}")
+
+
 _HEAD_REPOSITORY = "github.event.pull_request.head.repo.full_name"
 # The author, not github.actor: a re-run by someone else still has Dependabot's rights.
 _AUTHOR = "github.event.pull_request.user.login"
@@ -148,25 +155,34 @@ def _is(context: str, pattern: str) -> str:
     return f"{context} == {quoted(pattern)}"
 
 
-def filter_lines(patterns: Iterable[str]) -> str:
-    """GitHub's path patterns as `take REGEX` or `skip REGEX` lines. The last match decides."""
-    return "".join(
+def filter_lines(patterns: Iterable[str], always: Iterable[str] = ()) -> str:
+    """GitHub's path patterns as `take REGEX` or `skip REGEX` lines. The last match decides.
+
+    The files named in `always` are taken whatever the patterns say.
+    """
+    lines = [
         f"skip {_regex(glob[1:])}\n" if glob.startswith("!") else f"take {_regex(glob)}\n"
         for glob in patterns
-    )
+    ]
+    return "".join([*lines, *(f"take ^{''.join(map(_literal, path))}$\n" for path in always)])
 
 
 def _regex(glob: str) -> str:
-    parts, can_repeat = [], False
+    """For bash in the C locale, where it matches bytes and so takes a name in any encoding."""
+    parts: list[str] = []
+    can_repeat = False
     for token in _GLOB_TOKEN.findall(glob):
         if token in _WILDCARDS:
             parts.append(_WILDCARDS[token])
             can_repeat = False
         elif token in ("?", "+") and can_repeat:  # as in a regex, unlike in a shell
-            parts.append(token)
+            parts[-1] = parts[-1] + token if parts[-1].isascii() else f"({parts[-1]}){token}"
             can_repeat = False
         else:
-            literal = token[-1] if token.startswith("\\") else token
-            parts.append("\\" + literal if literal in _SPECIAL else literal)
+            parts.append(token if token[0] == "[" != token else _literal(token[-1]))
             can_repeat = True
     return "^" + "".join(parts) + "$"
+
+
+def _literal(character: str) -> str:
+    return "\\" + character if character in _SPECIAL else character

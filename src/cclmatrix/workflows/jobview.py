@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-import re
 import shlex
 from collections.abc import Mapping
 
+from cclmatrix.gha.model import is_hosted
 from cclmatrix.matrix import testinfra
-from cclmatrix.matrix.plan import GitHubValue, Job, Plan, Yaml
+from cclmatrix.matrix.plan import Checkout, GitHubValue, Job, Plan, Yaml
 from cclmatrix.workflows.pins import Pinner
 from cclmatrix.workflows.yamltext import Evaluated
 
 BOOTSTRAP = ".github/cclmatrix/bootstrap.sh"
 # Between a stage's timeout and GitHub's: time to check out, install, diagnose and upload.
 GRACE_MINUTES = 10
-_HOSTED_LABEL = re.compile(r"ubuntu-(latest|\d\d\.04)(-arm)?")
+_ATTEMPT_SUFFIX = (
+    "${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}"
+)
 
 
 def job_values(
@@ -43,13 +45,15 @@ def job_values(
         "timeout_minutes": timeout_minutes(job),
         "on_hosted_runner": on_hosted_runner(job),
         "builds": [plan.jobs[need] for need in job.needs if plan.jobs[need].artifacts],
+        "artifact_name": _artifact_name(job),
+        "needs_git": job.container and _needs_git(job.checkout),
         "image": image,
         "image_may_move": image and _is_mutable_tag(image),
         "image_is_implied": image == testinfra.default_image(toolkit, job.image_version),
         "registry_password": login and _secret(login.secret),
         "container_options": job.container and _options(job.container.flags),
         "gpu_arch": vendor and vendor.toolkit,
-        "inputs": _for_github(dict(job.inputs)),
+        "inputs": _for_github({**_default_inputs(job), **job.inputs}),
         "variables": variables,
         # GitHub lists its own token in lower case, and every other secret in upper.
         "secrets": [n.lower() if n.upper() == "GITHUB_TOKEN" else n.upper() for n in secrets],
@@ -63,12 +67,34 @@ def timeout_minutes(job: Job) -> int:
     return math.ceil(job.timeout / 60) + GRACE_MINUTES
 
 
-def is_hosted(label: str) -> bool:
-    return bool(_HOSTED_LABEL.fullmatch(label))
-
-
 def on_hosted_runner(job: Job) -> bool:
     return all(map(is_hosted, job.runner.labels))
+
+
+def may_be_built_by_test_infra(image: str) -> bool:
+    """Whether `image` can name one that the repository's .ci/docker/build.sh pushes to ECR."""
+    return "/" not in image or ".dkr.ecr." in image
+
+
+def _default_inputs(job: Job) -> dict[str, Yaml]:
+    """Once a repository has a build.sh, v2 looks in ECR for any image, and waits two hours."""
+    if job.runner.executor != "test-infra-v2" or "docker-build-dir" in job.inputs:
+        return {}
+    assert job.container
+    is_built = may_be_built_by_test_infra(job.container.image)
+    return {} if is_built else {"use-custom-docker-registry": False}
+
+
+def _artifact_name(job: Job) -> str:
+    """Each attempt keeps its own results. Only a plain build replaces them, for its consumers."""
+    replaces = job.artifacts and job.runner.executor == "plain"
+    return job.id if replaces else Evaluated(job.id + _ATTEMPT_SUFFIX)
+
+
+def _needs_git(checkout: Checkout) -> bool:
+    """Without git, actions/checkout downloads an archive, and can do none of these."""
+    has_submodules = checkout.submodules in ("true", "recursive")
+    return has_submodules or checkout.lfs or checkout.fetch_depth is not None
 
 
 def _names_in(job: Job, context: str) -> list[str]:

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 
 from cclmatrix.errors import BadFile, Place, Problem
 from cclmatrix.generated import header
+from cclmatrix.gha.model import is_hosted
 from cclmatrix.lint.engine import Linter
 from cclmatrix.matrix.plan import Plan
 from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM
 from cclmatrix.permissions.access import Deriver
 from cclmatrix.workflows import limits
 from cclmatrix.workflows.compose import Composer, RenderedJob
-from cclmatrix.workflows.jobview import BOOTSTRAP, is_hosted
+from cclmatrix.workflows.jobview import BOOTSTRAP
 from cclmatrix.workflows.pins import Pin, Pinner, read_pins
+from cclmatrix.workflows.pitfalls import pitfalls
 from cclmatrix.workflows.templates import Templates
 
 ACTIONLINT_CONFIG = ".github/actionlint.yaml"
@@ -43,6 +45,7 @@ def render(plan: Plan, pins: Mapping[str, Pin] | None = None) -> Rendering:
         entries |= composer.entries
         limits.check_size(workflow, len(text.encode()))
         errors += composer.problems
+        warnings += pitfalls(plan, workflow, text)
         for finding in linter.lint_text(workflow.output, text):
             cause = f"in the workflow that this gives, {finding.message} [{finding.rule}]"
             found = errors if finding.severity == "error" else warnings

@@ -38,7 +38,7 @@ jobs:
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
-          name: build-compile-cuda12.6.3-none
+          name: build-compile-cuda12.6.3-none${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
 
   build-compile-cuda13_0_0-none:
@@ -65,7 +65,7 @@ jobs:
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
-          name: build-compile-cuda13.0.0-none
+          name: build-compile-cuda13.0.0-none${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
 
   build-compile-rocm7_1-none:
@@ -78,6 +78,19 @@ jobs:
       image: rocm/dev-ubuntu-24.04:7.1-complete
       options: --shm-size=8g
     steps:
+      - name: Install git, which this checkout needs, if the image lacks it
+        shell: bash
+        run: |
+          for name in git; do command -v "$name" || missing+=("$name"); done
+          [[ -n ${missing[*]} ]] || exit 0
+          if command -v apt-get; then
+            apt=(apt-get --quiet --yes --no-install-recommends -o Acquire::Retries=3)
+            "${apt[@]}" update && DEBIAN_FRONTEND=noninteractive "${apt[@]}" install ca-certificates "${missing[@]}" && exit
+          elif manager=$(command -v dnf || command -v microdnf || command -v yum || command -v zypper); then
+            "$manager" install -y "${missing[@]}" && exit
+          fi
+          echo "::error::The image lacks ${missing[*]}, and installing failed. Use an image that has it."
+          exit 1
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
@@ -92,7 +105,7 @@ jobs:
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
-          name: build-compile-rocm7.1-none
+          name: build-compile-rocm7.1-none${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
 
   build-compile-rocm7_2-none:
@@ -105,6 +118,19 @@ jobs:
       image: rocm/dev-ubuntu-24.04:7.2-complete
       options: --shm-size=8g
     steps:
+      - name: Install git, which this checkout needs, if the image lacks it
+        shell: bash
+        run: |
+          for name in git; do command -v "$name" || missing+=("$name"); done
+          [[ -n ${missing[*]} ]] || exit 0
+          if command -v apt-get; then
+            apt=(apt-get --quiet --yes --no-install-recommends -o Acquire::Retries=3)
+            "${apt[@]}" update && DEBIAN_FRONTEND=noninteractive "${apt[@]}" install ca-certificates "${missing[@]}" && exit
+          elif manager=$(command -v dnf || command -v microdnf || command -v yum || command -v zypper); then
+            "$manager" install -y "${missing[@]}" && exit
+          fi
+          echo "::error::The image lacks ${missing[*]}, and installing failed. Use an image that has it."
+          exit 1
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
@@ -119,7 +145,7 @@ jobs:
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
-          name: build-compile-rocm7.2-none
+          name: build-compile-rocm7.2-none${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
 
   gate-compile:
@@ -183,4 +209,5 @@ jobs:
             echo "::$level::$note To test it, push the commit to a branch of this repository."
             printf '\n**%s**\n' "$note" >>"$GITHUB_STEP_SUMMARY"
           fi
+          if ((!passed && !status)); then echo "::notice::No job ran and passed on this run."; fi
           exit "$status"

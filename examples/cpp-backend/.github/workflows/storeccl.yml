@@ -33,6 +33,7 @@ jobs:
         with:
           name: build-storeccl-2.13.0
           path: ${{ runner.temp }}/results
+          overwrite: true # after a re-run, the jobs that need this one get the new build
 
   test-storeccl-2_13_0:
     name: test-storeccl-2.13.0
@@ -57,7 +58,7 @@ jobs:
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
-          name: test-storeccl-2.13.0
+          name: test-storeccl-2.13.0${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
 
   gate-storeccl:
@@ -115,4 +116,5 @@ jobs:
             echo "::$level::$note To test it, push the commit to a branch of this repository."
             printf '\n**%s**\n' "$note" >>"$GITHUB_STEP_SUMMARY"
           fi
+          if ((!passed && !status)); then echo "::notice::No job ran and passed on this run."; fi
           exit "$status"

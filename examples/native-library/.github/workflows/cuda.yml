@@ -26,11 +26,14 @@ jobs:
       timeout: 70
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      upload-artifact: build-cuda-cuda13.0-py3.12-stable
+      use-custom-docker-registry: false
+      upload-artifact: build-cuda-cuda13.0-py3.12-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
-        exec bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.0-py3.12-stable -- \
+        bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.0-py3.12-stable -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
+        # The callee also uploads dist/*.whl, which would store each of our wheels twice.
+        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
 
   build-cuda-cuda13_0-py3_12-nightly:
     name: build-cuda-cuda13.0-py3.12-nightly
@@ -44,11 +47,14 @@ jobs:
       timeout: 70
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      upload-artifact: build-cuda-cuda13.0-py3.12-nightly
+      use-custom-docker-registry: false
+      upload-artifact: build-cuda-cuda13.0-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
-        exec bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.0-py3.12-nightly -- \
+        bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.0-py3.12-nightly -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
+        # The callee also uploads dist/*.whl, which would store each of our wheels twice.
+        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
 
   build-cuda-cuda13_0-py3_12-nightly-lean:
     name: build-cuda-cuda13.0-py3.12-nightly-lean
@@ -62,11 +68,14 @@ jobs:
       timeout: 70
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      upload-artifact: build-cuda-cuda13.0-py3.12-nightly-lean
+      use-custom-docker-registry: false
+      upload-artifact: build-cuda-cuda13.0-py3.12-nightly-lean${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
-        exec bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.0-py3.12-nightly-lean -- \
+        bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.0-py3.12-nightly-lean -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
+        # The callee also uploads dist/*.whl, which would store each of our wheels twice.
+        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
 
   cpp-cuda-cuda13_0-py3_12-stable:
     name: cpp-cuda-cuda13.0-py3.12-stable
@@ -81,7 +90,8 @@ jobs:
       timeout: 70
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      upload-artifact: cpp-cuda-cuda13.0-py3.12-stable
+      use-custom-docker-registry: false
+      upload-artifact: cpp-cuda-cuda13.0-py3.12-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
         exec bash .github/cclmatrix/bootstrap.sh nox -s cpp-cuda-cuda13.0-py3.12-stable -- \
@@ -100,7 +110,8 @@ jobs:
       timeout: 70
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      upload-artifact: cpp-cuda-cuda13.0-py3.12-nightly
+      use-custom-docker-registry: false
+      upload-artifact: cpp-cuda-cuda13.0-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
         exec bash .github/cclmatrix/bootstrap.sh nox -s cpp-cuda-cuda13.0-py3.12-nightly -- \
@@ -108,7 +119,7 @@ jobs:
 
   test-cuda-cuda13_0-py3_12-stable:
     name: test-cuda-cuda13.0-py3.12-stable
-    needs: [build-cuda-cuda13_0-py3_12-stable]
+    needs: [build-cuda-cuda13_0-py3_12-stable, cclmatrix-artifact-1]
     permissions:
       contents: read # linux_job_v2.yml checks out the repository
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
@@ -120,8 +131,9 @@ jobs:
       timeout: 130
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      download-artifact: build-cuda-cuda13.0-py3.12-stable
-      upload-artifact: test-cuda-cuda13.0-py3.12-stable
+      use-custom-docker-registry: false
+      download-artifact: ${{ needs.cclmatrix-artifact-1.outputs.name }}
+      upload-artifact: test-cuda-cuda13.0-py3.12-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         read -r CCL_VARS <<'JSON'
         {"QUARANTINED_TESTS": ${{ toJSON(vars.QUARANTINED_TESTS) }}}
@@ -133,7 +145,7 @@ jobs:
 
   test-cuda-cuda13_0-py3_12-nightly:
     name: test-cuda-cuda13.0-py3.12-nightly
-    needs: [build-cuda-cuda13_0-py3_12-nightly]
+    needs: [build-cuda-cuda13_0-py3_12-nightly, cclmatrix-artifact-2]
     permissions:
       contents: read # linux_job_v2.yml checks out the repository
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
@@ -145,8 +157,9 @@ jobs:
       timeout: 130
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      download-artifact: build-cuda-cuda13.0-py3.12-nightly
-      upload-artifact: test-cuda-cuda13.0-py3.12-nightly
+      use-custom-docker-registry: false
+      download-artifact: ${{ needs.cclmatrix-artifact-2.outputs.name }}
+      upload-artifact: test-cuda-cuda13.0-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         read -r CCL_VARS <<'JSON'
         {"QUARANTINED_TESTS": ${{ toJSON(vars.QUARANTINED_TESTS) }}}
@@ -158,7 +171,7 @@ jobs:
 
   test-cuda-cuda13_0-py3_12-nightly-lean:
     name: test-cuda-cuda13.0-py3.12-nightly-lean
-    needs: [build-cuda-cuda13_0-py3_12-nightly-lean]
+    needs: [build-cuda-cuda13_0-py3_12-nightly-lean, cclmatrix-artifact-3]
     permissions:
       contents: read # linux_job_v2.yml checks out the repository
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
@@ -170,8 +183,9 @@ jobs:
       timeout: 130
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      download-artifact: build-cuda-cuda13.0-py3.12-nightly-lean
-      upload-artifact: test-cuda-cuda13.0-py3.12-nightly-lean
+      use-custom-docker-registry: false
+      download-artifact: ${{ needs.cclmatrix-artifact-3.outputs.name }}
+      upload-artifact: test-cuda-cuda13.0-py3.12-nightly-lean${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         read -r CCL_VARS <<'JSON'
         {"QUARANTINED_TESTS": ${{ toJSON(vars.QUARANTINED_TESTS) }}}
@@ -180,6 +194,39 @@ jobs:
         export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
         exec bash .github/cclmatrix/bootstrap.sh nox -s test-cuda-cuda13.0-py3.12-nightly-lean -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
+
+  cclmatrix-artifact-1:
+    name: artifact of build-cuda-cuda13.0-py3.12-stable
+    needs: [build-cuda-cuda13_0-py3_12-stable]
+    permissions: {}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    outputs:
+      name: build-cuda-cuda13.0-py3.12-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+    steps:
+      - run: "true"
+
+  cclmatrix-artifact-2:
+    name: artifact of build-cuda-cuda13.0-py3.12-nightly
+    needs: [build-cuda-cuda13_0-py3_12-nightly]
+    permissions: {}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    outputs:
+      name: build-cuda-cuda13.0-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+    steps:
+      - run: "true"
+
+  cclmatrix-artifact-3:
+    name: artifact of build-cuda-cuda13.0-py3.12-nightly-lean
+    needs: [build-cuda-cuda13_0-py3_12-nightly-lean]
+    permissions: {}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    outputs:
+      name: build-cuda-cuda13.0-py3.12-nightly-lean${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+    steps:
+      - run: "true"
 
   gate-cuda:
     name: gate-cuda
@@ -250,4 +297,5 @@ jobs:
             echo "::$level::$note To test it, push the commit to a branch of this repository."
             printf '\n**%s**\n' "$note" >>"$GITHUB_STEP_SUMMARY"
           fi
+          if ((!passed && !status)); then echo "::notice::No job ran and passed on this run."; fi
           exit "$status"

@@ -27,11 +27,14 @@ jobs:
       timeout: 190
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      upload-artifact: build-rocm-rocm7.2-py3.12-nightly
+      use-custom-docker-registry: false
+      upload-artifact: build-rocm-rocm7.2-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         export CCL_IMAGE=pytorch/almalinux-builder:rocm7.2
-        exec bash .github/cclmatrix/bootstrap.sh nox -s build-rocm-rocm7.2-py3.12-nightly -- \
+        bash .github/cclmatrix/bootstrap.sh nox -s build-rocm-rocm7.2-py3.12-nightly -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
+        # The callee also uploads dist/*.whl, which would store each of our wheels twice.
+        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
 
   gate-rocm:
     name: gate-rocm
@@ -88,4 +91,5 @@ jobs:
             echo "::$level::$note To test it, push the commit to a branch of this repository."
             printf '\n**%s**\n' "$note" >>"$GITHUB_STEP_SUMMARY"
           fi
+          if ((!passed && !status)); then echo "::notice::No job ran and passed on this run."; fi
           exit "$status"

@@ -16,7 +16,7 @@ runners:
     labels: [self-hosted, rocm]
     gpus: 8
     container: "rocm/dev-ubuntu-24.04:{rocm}"
-    aws: {role: "arn:aws:iam::123456789012:role/ci-cache", region: us-east-1}
+    aws: {role: "arn:aws:iam::123456789012:role/ci-cache", region: us-east-1, duration: 4h}
   own-image:
     labels: own
     container: ghcr.io/example/ci:{tree:docker}

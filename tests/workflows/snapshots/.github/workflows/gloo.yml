@@ -41,12 +41,18 @@ jobs:
           FILTER_PULL_REQUEST: |
             take ^src/.*$
             skip ^.*\.md$
+            take ^matrix/gloo\.yaml$
+            take ^matrix/project\.yaml$
+            take ^\.github/workflows/gloo\.yml$
+            take ^\.github/cclmatrix/bootstrap\.sh$
         run: |
           changed() {
-            local filter=FILTER_${GITHUB_EVENT_NAME^^} file sign pattern verdict
+            # In any other locale, no pattern matches a name that is not valid text.
+            local LC_ALL=C filter=FILTER_${GITHUB_EVENT_NAME^^} file sign pattern verdict
             [[ -n ${!filter:-} && $GITHUB_REF != refs/tags/* ]] || return 0
             # With nothing to compare against, as on a new branch, everything runs.
-            git diff --name-only --no-renames -z "$BASE" HEAD -- >"$RUNNER_TEMP/changed" || return 0
+            git diff --name-only --no-renames --ignore-submodules=none -z "$BASE" HEAD -- \
+              >"$RUNNER_TEMP/changed" || return 0
             while IFS= read -r -d '' file; do
               verdict=skip
               while read -r sign pattern; do
@@ -92,7 +98,7 @@ jobs:
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
-          name: test-gloo-py3.10-2.13.0-cpu
+          name: test-gloo-py3.10-2.13.0-cpu${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
 
   test-gloo-py3_10-2_13_0-a10g:
@@ -108,8 +114,9 @@ jobs:
       runner: linux.g5.12xlarge.nvidia.gpu
       timeout: 70
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
+      use-custom-docker-registry: false
       secrets-env: HF_TOKEN
-      upload-artifact: test-gloo-py3.10-2.13.0-a10g
+      upload-artifact: test-gloo-py3.10-2.13.0-a10g${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         read -r CCL_VARS <<'JSON'
         {"QUARANTINED_TESTS": ${{ toJSON(vars.QUARANTINED_TESTS) }}}
@@ -134,7 +141,7 @@ jobs:
       timeout: 70
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       secrets-env: HF_TOKEN
-      upload-artifact: test-gloo-py3.10-2.13.0-h100
+      upload-artifact: test-gloo-py3.10-2.13.0-h100${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         read -r CCL_VARS <<'JSON'
         {"QUARANTINED_TESTS": ${{ toJSON(vars.QUARANTINED_TESTS) }}}
@@ -155,10 +162,32 @@ jobs:
     timeout-minutes: 70
     environment: staging
     continue-on-error: true # the image is new
+    outputs:
+      status: ${{ job.status }} # continue-on-error makes the job's result 'success'
     container:
       image: ghcr.io/example/ci:${{ needs.inspect-gloo.outputs.tree-1 }} # zizmor: ignore[unpinned-images] the matrix chooses it
       options: --shm-size=8g
     steps:
+      - name: Remove the results of earlier jobs on this runner
+        id: cclmatrix-clear
+        shell: bash
+        run: |
+          rm -rf "$RUNNER_TEMP/results" "$RUNNER_TEMP/needs" && exit
+          echo "::error::A container left another user's files here. Remove $RUNNER_TEMP/* as root."
+          exit 1
+      - name: Install git, which this checkout needs, if the image lacks it
+        shell: bash
+        run: |
+          for name in git git-lfs; do command -v "$name" || missing+=("$name"); done
+          [[ -n ${missing[*]} ]] || exit 0
+          if command -v apt-get; then
+            apt=(apt-get --quiet --yes --no-install-recommends -o Acquire::Retries=3)
+            "${apt[@]}" update && DEBIAN_FRONTEND=noninteractive "${apt[@]}" install ca-certificates "${missing[@]}" && exit
+          elif manager=$(command -v dnf || command -v microdnf || command -v yum || command -v zypper); then
+            "$manager" install -y "${missing[@]}" && exit
+          fi
+          echo "::error::The image lacks ${missing[*]}, and installing failed. Use an image that has it."
+          exit 1
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
@@ -177,13 +206,21 @@ jobs:
           exec bash .github/cclmatrix/bootstrap.sh nox -s test-gloo-preinstalled -- \
             --no-container --artifacts "$RUNNER_TEMP/needs" --results "$RUNNER_TEMP/results"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
-        if: always()
+        if: always() && steps.cclmatrix-clear.outcome == 'success'
         with:
-          name: test-gloo-preinstalled
+          name: test-gloo-preinstalled${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
+      - name: Leave nothing that the runner cannot remove
+        if: always()
+        shell: bash
+        run: |
+          rm -rf .cclmatrix || true
+          if ((EUID == 0)); then
+            chown -Rh "$(stat -c %u:%g "$RUNNER_TEMP")" "$GITHUB_WORKSPACE" "$RUNNER_TEMP" || true
+          fi
 
   gate-gloo:
-    name: gate-gloo
+    name: gate-gloo${{ github.event.pull_request.draft && ' (draft)' || '' }}
     needs:
       - inspect-gloo
       - test-gloo-py3_10-2_13_0-cpu
@@ -208,7 +245,7 @@ jobs:
           CCL_ROW_2: test-gloo-py3.10-2.13.0-cpu ${{ needs.test-gloo-py3_10-2_13_0-cpu.result }} true -
           CCL_ROW_3: test-gloo-py3.10-2.13.0-a10g ${{ needs.test-gloo-py3_10-2_13_0-a10g.result }} true -
           CCL_ROW_4: test-gloo-py3.10-2.13.0-h100 ${{ needs.test-gloo-py3_10-2_13_0-h100.result }} true -
-          CCL_ROW_5: test-gloo-preinstalled ${{ needs.test-gloo-preinstalled.result }} true - the image is new
+          CCL_ROW_5: test-gloo-preinstalled ${{ needs.test-gloo-preinstalled.result == 'success' && (needs.test-gloo-preinstalled.outputs.status || 'unknown') || needs.test-gloo-preinstalled.result }} true - the image is new
         run: |
           status=0 untested=0 passed=0
           report() {
@@ -245,4 +282,5 @@ jobs:
             echo "::$level::$note To test it, push the commit to a branch of this repository."
             printf '\n**%s**\n' "$note" >>"$GITHUB_STEP_SUMMARY"
           fi
+          if ((!passed && !status)); then echo "::notice::No job ran and passed on this run."; fi
           exit "$status"

@@ -30,11 +30,14 @@ jobs:
       gpu-arch-version: "7.1"
       timeout: 190
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      upload-artifact: build-rccl-rocm7.1-stable
+      use-custom-docker-registry: false
+      upload-artifact: build-rccl-rocm7.1-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         export CCL_IMAGE=pytorch/almalinux-builder:rocm7.1
-        exec bash .github/cclmatrix/bootstrap.sh nox -s build-rccl-rocm7.1-stable -- \
+        bash .github/cclmatrix/bootstrap.sh nox -s build-rccl-rocm7.1-stable -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
+        # The callee also uploads dist/*.whl, which would store each of our wheels twice.
+        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
 
   build-rccl-rocm7_2-stable:
     name: build-rccl-rocm7.2-stable
@@ -50,6 +53,13 @@ jobs:
       image: rocm/dev-ubuntu-24.04:7.2
       options: --device=/dev/kfd --device=/dev/dri --group-add=video --security-opt=seccomp=unconfined --env=ROCR_VISIBLE_DEVICES --env=HIP_VISIBLE_DEVICES --env=CUDA_VISIBLE_DEVICES --shm-size=8g
     steps:
+      - name: Remove the results of earlier jobs on this runner
+        id: cclmatrix-clear
+        shell: bash
+        run: |
+          rm -rf "$RUNNER_TEMP/results" "$RUNNER_TEMP/needs" && exit
+          echo "::error::A container left another user's files here. Remove $RUNNER_TEMP/* as root."
+          exit 1
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
@@ -57,6 +67,7 @@ jobs:
         with:
           role-to-assume: arn:aws:iam::123456789012:role/ci-cache
           aws-region: us-east-1
+          role-duration-seconds: 14400
       - name: nox -s build-rccl-rocm7.2-stable
         shell: bash
         env:
@@ -65,14 +76,23 @@ jobs:
           exec bash .github/cclmatrix/bootstrap.sh nox -s build-rccl-rocm7.2-stable -- \
             --no-container --artifacts "$RUNNER_TEMP/needs" --results "$RUNNER_TEMP/results"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
-        if: always()
+        if: always() && steps.cclmatrix-clear.outcome == 'success'
         with:
           name: build-rccl-rocm7.2-stable
           path: ${{ runner.temp }}/results
+          overwrite: true # after a re-run, the jobs that need this one get the new build
+      - name: Leave nothing that the runner cannot remove
+        if: always()
+        shell: bash
+        run: |
+          rm -rf .cclmatrix || true
+          if ((EUID == 0)); then
+            chown -Rh "$(stat -c %u:%g "$RUNNER_TEMP")" "$GITHUB_WORKSPACE" "$RUNNER_TEMP" || true
+          fi
 
   test-rccl-rocm7_1-stable:
     name: test-rccl-rocm7.1-stable
-    needs: [build-rccl-rocm7_1-stable]
+    needs: [build-rccl-rocm7_1-stable, cclmatrix-artifact-1]
     if: >-
       ${{ (github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository)
       && github.event.pull_request.user.login != 'dependabot[bot]' }}
@@ -87,8 +107,9 @@ jobs:
       gpu-arch-version: "7.1"
       timeout: 70
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      download-artifact: build-rccl-rocm7.1-stable
-      upload-artifact: test-rccl-rocm7.1-stable
+      use-custom-docker-registry: false
+      download-artifact: ${{ needs.cclmatrix-artifact-1.outputs.name }}
+      upload-artifact: test-rccl-rocm7.1-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         export CCL_IMAGE=pytorch/almalinux-builder:rocm7.1
         exec bash .github/cclmatrix/bootstrap.sh nox -s test-rccl-rocm7.1-stable -- \
@@ -109,6 +130,13 @@ jobs:
       image: rocm/dev-ubuntu-24.04:7.2
       options: --device=/dev/kfd --device=/dev/dri --group-add=video --security-opt=seccomp=unconfined --env=ROCR_VISIBLE_DEVICES --env=HIP_VISIBLE_DEVICES --env=CUDA_VISIBLE_DEVICES --shm-size=8g
     steps:
+      - name: Remove the results of earlier jobs on this runner
+        id: cclmatrix-clear
+        shell: bash
+        run: |
+          rm -rf "$RUNNER_TEMP/results" "$RUNNER_TEMP/needs" && exit
+          echo "::error::A container left another user's files here. Remove $RUNNER_TEMP/* as root."
+          exit 1
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
@@ -116,6 +144,7 @@ jobs:
         with:
           role-to-assume: arn:aws:iam::123456789012:role/ci-cache
           aws-region: us-east-1
+          role-duration-seconds: 14400
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: build-rccl-rocm7.2-stable
@@ -128,10 +157,29 @@ jobs:
           exec bash .github/cclmatrix/bootstrap.sh nox -s test-rccl-rocm7.2-stable -- \
             --no-container --artifacts "$RUNNER_TEMP/needs" --results "$RUNNER_TEMP/results"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
-        if: always()
+        if: always() && steps.cclmatrix-clear.outcome == 'success'
         with:
-          name: test-rccl-rocm7.2-stable
+          name: test-rccl-rocm7.2-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
+      - name: Leave nothing that the runner cannot remove
+        if: always()
+        shell: bash
+        run: |
+          rm -rf .cclmatrix || true
+          if ((EUID == 0)); then
+            chown -Rh "$(stat -c %u:%g "$RUNNER_TEMP")" "$GITHUB_WORKSPACE" "$RUNNER_TEMP" || true
+          fi
+
+  cclmatrix-artifact-1:
+    name: artifact of build-rccl-rocm7.1-stable
+    needs: [build-rccl-rocm7_1-stable]
+    permissions: {}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    outputs:
+      name: build-rccl-rocm7.1-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+    steps:
+      - run: "true"
 
   gate-rccl:
     name: gate-rccl
@@ -196,4 +244,5 @@ jobs:
             echo "::$level::$note To test it, push the commit to a branch of this repository."
             printf '\n**%s**\n' "$note" >>"$GITHUB_STEP_SUMMARY"
           fi
+          if ((!passed && !status)); then echo "::notice::No job ran and passed on this run."; fi
           exit "$status"
