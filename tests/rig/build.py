@@ -65,7 +65,7 @@ class Rig:
 
     def _install_torch(self, version):
         if not (torch := self._torch()):
-            _pip_install(self.packages, f"torch=={version}")
+            _pip_install(self.packages, f"torch==={version}")
         elif torch.version != version:
             sys.exit(f"{self.folder} holds torch {torch.version}. Choose another folder.")
 

@@ -30,8 +30,6 @@ class Dtype:
             return (*ordered, "avg", *BITWISE_OPS)
         if self.name in FLOAT8:
             return ordered  # an honest tolerance for AVG would be as large as the values
-        if self.name == "bfloat16":
-            return (*ordered, "avg")  # torch offers PREMUL_SUM for IEEE types only
         return (*ordered, "avg", "premul_sum")
 
 

@@ -1,7 +1,7 @@
 """What backends are known not to support, and what they are known to get wrong.
 
-Anything that is not in these two tables and goes wrong is a failure. Gloo's rows are measured on
-the CPU; the other rows are read from torch's source.
+Anything that is not in these two tables and goes wrong is a failure. docs/verification.md says
+which backends have run. The rows of the others are read from torch's source.
 """
 
 from __future__ import annotations
@@ -30,15 +30,19 @@ class Platform:
     ranks: int
     torch: tuple[int, int]
     lacks: Collection[str] = ()  # "float8" (on an older NVIDIA GPU), "numpy"
+    process_group: str | None = None  # torch has two for NCCL: "nccl" and "nccl2"
 
     @classmethod
-    def of(cls, setup: Setup, lacks: Collection[str] = ()) -> Platform:
+    def of(
+        cls, setup: Setup, lacks: Collection[str] = (), process_group: str | None = None
+    ) -> Platform:
         return cls(
             backend=setup.backend,
             device=setup.device,
             ranks=setup.ranks,
             torch=setup.environment.torch_release,
             lacks=lacks,
+            process_group=process_group,
         )
 
 
@@ -54,15 +58,19 @@ class Limit:
     reduce_ops: Collection[str] | None = None
     size: str | None = None
     layout: str | None = None
+    mode: str | None = None
+    process_groups: Collection[str] | None = None
     without: str | None = None  # what the platform lacks
     before_torch: tuple[int, int] | None = None
     # For what only some releases lack: the case is tried, and is unsupported if it raises this.
+    # A known fault that states this excuses only the fault whose message holds it.
     error: str | None = None
 
     def holds_on(self, platform: Platform) -> bool:
         return (
             (self.backends is None or platform.backend in self.backends)
             and (self.devices is None or platform.device in self.devices)
+            and (self.process_groups is None or platform.process_group in self.process_groups)
             and (self.without is None or self.without in platform.lacks)
             and (self.before_torch is None or platform.torch < self.before_torch)
         )
@@ -74,8 +82,11 @@ class Limit:
             and (self.reduce_ops is None or case.reduce_op in self.reduce_ops)
             and self.size in (None, case.size)
             and self.layout in (None, case.layout)
+            and self.mode in (None, case.mode)
         )
 
+
+ONLY_THE_STREAM_WAITED = "wait() held the stream but not the host"
 
 _GLOO = ("gloo",)
 _GPU_LIBRARIES = ("nccl", "rccl", "xccl")
@@ -127,6 +138,8 @@ UNSUPPORTED = (
     Limit("float8 needs compute capability 9.0", ["nccl"], dtypes=FLOAT8, without="float8"),
     Limit("this torch's NCCL cannot reduce float8", ["nccl"], operations=REDUCTIONS, dtypes=FLOAT8,
           before_torch=(2, 13), error="Float8"),
+    Limit("this torch lacks PREMUL_SUM for bfloat16", ["nccl", "rccl"], dtypes=["bfloat16"],
+          reduce_ops=["premul_sum"], before_torch=(2, 14), error="PreMulSum Data type must be"),
     Limit("AMD GPUs differ in their float8 formats", ["rccl"], dtypes=FLOAT8),
     Limit("XCCL cannot reduce float8", ["xccl"], operations=REDUCTIONS, dtypes=FLOAT8),
     Limit("XCCL's PREMUL_SUM depends on the build", ["xccl"], reduce_ops=["premul_sum"]),
@@ -141,6 +154,11 @@ KNOWN_FAULTS = (
     Limit("this torch's Gloo sums in a reduce-scatter, whatever the op",
           _GLOO, operations=["reduce_scatter", "reduce_scatter_single"],
           reduce_ops=("avg", "product", "min", "max", *BITWISE_OPS), before_torch=(2, 9)),
+    Limit("this torch passes the factor of a bfloat16 PREMUL_SUM as a float32, which gives zeros",
+          ["nccl", "rccl"], dtypes=["bfloat16"], reduce_ops=["premul_sum"], before_torch=(2, 14)),
+    Limit("nccl2's asynchronous barrier does not block the host, though torch's docs say it does",
+          process_groups=["nccl2"], operations=["barrier"], mode="async",
+          error=ONLY_THE_STREAM_WAITED),
 )
 # fmt: on
 
@@ -167,5 +185,6 @@ class KnownLimits:
         raised = (limit for limit in self._unsupported if limit.error and limit.error in str(error))
         return next((limit.reason for limit in raised if limit.covers(case)), None)
 
-    def known_fault(self, case: Case) -> str | None:
-        return next((limit.reason for limit in self._known_faults if limit.covers(case)), None)
+    def known_fault(self, case: Case, message: str) -> str | None:
+        alike = (limit for limit in self._known_faults if (limit.error or "") in message)
+        return next((limit.reason for limit in alike if limit.covers(case)), None)

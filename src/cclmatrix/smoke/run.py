@@ -13,7 +13,6 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import Store
 
 from cclmatrix.ranks.failures import is_peer_error
 from cclmatrix.ranks.world import World
@@ -26,13 +25,14 @@ from cclmatrix.smoke.cases import (
 )
 from cclmatrix.smoke.catalogue import catalogue, select
 from cclmatrix.smoke.ddp import check_ddp_step
-from cclmatrix.smoke.limits import KnownLimits, Platform
+from cclmatrix.smoke.limits import ONLY_THE_STREAM_WAITED, KnownLimits, Platform
 from cclmatrix.smoke.objects import check_objects
 from cclmatrix.smoke.operations import OPERATIONS, finish
 from cclmatrix.smoke.results import Fault, Finding
 from cclmatrix.smoke.trial import GuardedTrial, Team, whole_world
 
 _LATE_SECONDS = 0.003
+_LATE_SECONDS_ON_A_GPU = 0.05  # time enough to look twice: before and after the stream's work
 # Cycles, and the seconds by which the slow rank falls behind in connecting to all of its peers.
 _CHURN = {"short": (1, 0.008), "long": (10, 0.08)}
 
@@ -69,11 +69,18 @@ def _what_is_lacking(world: World) -> Iterator[str]:
         yield "numpy"
 
 
+def _process_group_name(world: World) -> str | None:
+    if world.setup.torch_backend != "nccl":
+        return None
+    return whole_world(world).group._get_backend(world.device).name()
+
+
 class _Suite:
     def __init__(self, world: World, seed: int) -> None:
         self._world = world
         self._seed = seed
-        self._limits = KnownLimits(Platform.of(world.setup, list(_what_is_lacking(world))))
+        lacks = list(_what_is_lacking(world))
+        self._limits = KnownLimits(Platform.of(world.setup, lacks, _process_group_name(world)))
         self._teams: dict[str, Team | None] = {}
 
     def run(self, case: Case) -> Finding | None:
@@ -93,7 +100,7 @@ class _Suite:
             return Finding(status="failed", fault=Fault(kind="error", message=message))
         if not fault:
             return None
-        reason = self._limits.known_fault(case)
+        reason = self._limits.known_fault(case, fault.message)
         return Finding(status="known_fault" if reason else "failed", reason=reason, fault=fault)
 
     def _check(self, case: Case) -> Fault | None:
@@ -105,7 +112,7 @@ class _Suite:
         if case.operation in OBJECT_OPERATIONS:
             return check_objects(case, team, self._seed)
         if case.operation in BARRIERS:
-            return _check_barrier(case, team, self._world.store)
+            return _check_barrier(case, team, self._world)
         if case.operation == "ddp_step":
             return check_ddp_step(team, self._world.device, self._seed)
         return self._check_tensors(case, team)
@@ -145,16 +152,23 @@ class _Suite:
         return next(filter(None, faults), None)
 
 
-def _check_barrier(case: Case, team: Team, store: Store) -> Fault | None:
+def _check_barrier(case: Case, team: Team, world: World) -> Fault | None:
     """One rank comes late and leaves a mark first. Nobody may get through before it is there."""
-    mark = f"late/{case.id}/{team.members[0]}"
-    if team.rank == team.size - 1:
-        time.sleep(_LATE_SECONDS)
-        store.add(mark, 1)  # unlike set, this returns only once the store has it
+    mark, late_rank = f"late/{case.id}/{team.members[0]}", team.members[-1]
+    on_cpu = world.device.type == "cpu"
+    if world.rank == late_rank:
+        time.sleep(_LATE_SECONDS if on_cpu else _LATE_SECONDS_ON_A_GPU)
+        world.store.add(mark, 1)  # unlike set, this returns only once the store has it
     if case.operation == "monitored_barrier":
         dist.monitored_barrier(team.group)
     else:
         finish(lambda: dist.barrier(team.group, async_op=case.mode == "async"))
-    if store.check([mark]):
+    if world.store.check([mark]):
         return None
-    return Fault(kind="order", message=f"left the barrier before rank {team.members[-1]} came")
+    message = f"left the barrier before rank {late_rank} came"
+    if not on_cpu:
+        # A barrier that lets the host go must at least hold the work that is queued after it.
+        torch.get_device_module(world.device).current_stream().synchronize()
+        if world.store.check([mark]):
+            message += f": {ONLY_THE_STREAM_WAITED}"
+    return Fault(kind="order", message=message)
