@@ -9,6 +9,7 @@ from cclmatrix.nox import register
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 PROGRAMS = Path(".programs").resolve()  # filled by scripts/install-programs
+RIGS = Path(".nox/rigs").resolve()
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 
 nox.options.reuse_venv = "yes"
@@ -50,6 +51,51 @@ def e2e(session: nox.Session) -> None:
     install(session, "test")
     session.env["PATH"] = os.pathsep.join([os.environ["PATH"], str(PROGRAMS / "bin")])
     session.run("pytest", "-m", "e2e", "--durations=10", *(session.posargs or ["tests/e2e"]))
+
+
+def gpu_test_files() -> list[str]:
+    """Named one by one, because collecting the other files needs more packages."""
+    files = sorted(Path("tests").rglob("test_*.py"))
+    return [str(path) for path in files if "mark.gpu" in path.read_text(encoding="utf-8")]
+
+
+def build_rig(session: nox.Session, group: str) -> str:
+    """Returns the rig's bin/, which has the torch of this dependency group."""
+    (torch,) = nox.project.dependency_groups(PYPROJECT, group)
+    version = torch.removeprefix("torch==")
+    session.run("python", "tests/rig/build.py", RIGS / version, version)
+    return str(RIGS / version / "bin")
+
+
+@nox.session(default=False)
+def rig(session: nox.Session) -> None:
+    """The `gpu` tests with no GPU, on torch's two NCCL process groups. Arguments go to pytest."""
+    session.install("--editable", ".", *nox.project.dependency_groups(PYPROJECT, "rig"))
+
+    def pytest(programs: str, *arguments: str, **env: str) -> None:
+        # `env` sets PATH, because nox would put the session's own programs first.
+        path = f"PATH={programs}{os.pathsep}{os.environ['PATH']}"
+        session.run("env", path, "pytest", *arguments, env=env, external=True)
+
+    older, newest = build_rig(session, "torch-old-nccl"), build_rig(session, "torch-newest")
+    # A test of a hang mostly waits, so there are more workers than cores.
+    gpu_tests = session.posargs or ["--numprocesses=4", "--dist=worksteal", *gpu_test_files()]
+    for programs in (older, newest):
+        pytest(programs, "-m", "gpu", "--gpu-table", *gpu_tests)
+    if not session.posargs:
+        on_cpus = ("tests/ranks", "tests/smoke/test_suite.py")
+        pytest(newest, "-m", "not gpu", "--numprocesses=2", *on_cpus, RIG_GPUS="0")
+
+
+@nox.session(default=False, venv_backend="none")
+def gpu(session: nox.Session) -> None:
+    """The `gpu` tests on this machine's GPUs, with the torch of `python`. Installs nothing."""
+    try:
+        session.run("python", "-c", "import cclmatrix.cli, pytest, torch")
+    except nox.command.CommandFailed:
+        session.error("`python` needs torch, and then: python -m pip install -e . pytest numpy")
+    arguments = session.posargs or gpu_test_files()
+    session.run("python", "-m", "pytest", "-m", "gpu", "--gpu-table", *arguments)
 
 
 @nox.session(default=False)

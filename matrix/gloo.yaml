@@ -20,6 +20,12 @@ stages:
     exclude: {torch: none}
     smoke: {ranks: 4}
     timeout: 15m
+  # The watch reads private parts of torch, so its tests run on the oldest and the newest.
+  ranks:
+    only: [{torch: 2.6.0}, {torch: nightly}]
+    setup: pip install --editable . hypothesis numpy pytest
+    run: pytest tests/ranks
+    timeout: 30m
   # This repository's own checks. Their nox sessions install what they need.
   lint:
     only: {torch: none, python: "3.13"}

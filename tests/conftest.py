@@ -1,14 +1,13 @@
-import functools
 import os
-import shutil
-import subprocess
-from pathlib import Path
+from contextlib import suppress
 
-import pytest
-from hypothesis import settings
+pytest_plugins = ["support.gpu_plugin"]
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
+with suppress(ModuleNotFoundError):  # the `gpu` tests run in a Python that may lack it
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
 
 _OUTSIDE_SETTINGS = ("CCL_", "CCLMATRIX_", "GITHUB_", "GH_", "ACTIONS_", "RUNNER_", "SLURM_")
 
@@ -21,17 +20,3 @@ def pytest_configure(config):
     # Or each of the hundreds of programs that the tests start compiles its source again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["CCLMATRIX_ENGINE"] = "podman"
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not _has_gpu():
-        pytest.skip("no GPU here")
-
-
-@functools.cache
-def _has_gpu():
-    """On the GPU rig too. torch is not asked, because most tests never import it."""
-    nvidia = shutil.which("nvidia-smi") and subprocess.run(
-        ["nvidia-smi", "-L"], capture_output=True
-    )
-    return bool(nvidia and nvidia.returncode == 0) or Path("/dev/kfd").exists()

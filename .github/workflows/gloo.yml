@@ -93,6 +93,60 @@ jobs:
           name: test-gloo-py3.13-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
 
+  ranks-gloo-py3_10-2_6_0:
+    name: ranks-gloo-py3.10-2.6.0
+    if: >-
+      ${{ (github.event_name != 'schedule' || !github.event.repository.fork)
+      && github.event_name == 'schedule' }}
+    permissions:
+      contents: read # actions/checkout checks out the repository
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: "3.10"
+      - name: nox -s ranks-gloo-py3.10-2.6.0
+        shell: bash
+        run: |
+          exec bash .github/cclmatrix/bootstrap.sh nox -s ranks-gloo-py3.10-2.6.0 -- \
+            --no-container --artifacts "$RUNNER_TEMP/needs" --results "$RUNNER_TEMP/results"
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        if: always()
+        with:
+          name: ranks-gloo-py3.10-2.6.0${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+          path: ${{ runner.temp }}/results
+
+  ranks-gloo-py3_13-nightly:
+    name: ranks-gloo-py3.13-nightly
+    if: >-
+      ${{ (github.event_name != 'schedule' || !github.event.repository.fork)
+      && github.event_name == 'schedule' }}
+    permissions:
+      contents: read # actions/checkout checks out the repository
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: "3.13"
+      - name: nox -s ranks-gloo-py3.13-nightly
+        shell: bash
+        run: |
+          exec bash .github/cclmatrix/bootstrap.sh nox -s ranks-gloo-py3.13-nightly -- \
+            --no-container --artifacts "$RUNNER_TEMP/needs" --results "$RUNNER_TEMP/results"
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        if: always()
+        with:
+          name: ranks-gloo-py3.13-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+          path: ${{ runner.temp }}/results
+
   lint-gloo-py3_13-none:
     name: lint-gloo-py3.13-none
     if: ${{ github.event_name != 'schedule' || !github.event.repository.fork }}
@@ -174,6 +228,8 @@ jobs:
       - test-gloo-2_13_0
       - test-gloo-py3_10-2_6_0
       - test-gloo-py3_13-nightly
+      - ranks-gloo-py3_10-2_6_0
+      - ranks-gloo-py3_13-nightly
       - lint-gloo-py3_13-none
       - unit-gloo-py3_10-none
       - unit-gloo-py3_13-none
@@ -194,9 +250,11 @@ jobs:
           CCL_ROW_1: test-gloo-2.13.0 ${{ needs.test-gloo-2_13_0.result }} true -
           CCL_ROW_2: test-gloo-py3.10-2.6.0 ${{ needs.test-gloo-py3_10-2_6_0.result }} ${{ github.event_name == 'schedule' }} -
           CCL_ROW_3: test-gloo-py3.13-nightly ${{ needs.test-gloo-py3_13-nightly.result }} ${{ github.event_name == 'schedule' }} -
-          CCL_ROW_4: lint-gloo-py3.13-none ${{ needs.lint-gloo-py3_13-none.result }} true -
-          CCL_ROW_5: unit-gloo-py3.10-none ${{ needs.unit-gloo-py3_10-none.result }} true -
-          CCL_ROW_6: unit-gloo-py3.13-none ${{ needs.unit-gloo-py3_13-none.result }} true -
+          CCL_ROW_4: ranks-gloo-py3.10-2.6.0 ${{ needs.ranks-gloo-py3_10-2_6_0.result }} ${{ github.event_name == 'schedule' }} -
+          CCL_ROW_5: ranks-gloo-py3.13-nightly ${{ needs.ranks-gloo-py3_13-nightly.result }} ${{ github.event_name == 'schedule' }} -
+          CCL_ROW_6: lint-gloo-py3.13-none ${{ needs.lint-gloo-py3_13-none.result }} true -
+          CCL_ROW_7: unit-gloo-py3.10-none ${{ needs.unit-gloo-py3_10-none.result }} true -
+          CCL_ROW_8: unit-gloo-py3.13-none ${{ needs.unit-gloo-py3_13-none.result }} true -
         run: |
           status=0 untested=0 passed=0
           report() {

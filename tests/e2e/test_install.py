@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tarfile
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 from support.clones import Clone
@@ -89,3 +90,9 @@ def test_the_starter_as_it_is_installs_torch_once(tmp_path, sources):
     assert "test-gloo-2.13.0 passed" in first
     assert "test-gloo-2.13.0 passed" in second
     assert ("Successfully installed" in first, "Successfully installed" in second) == (True, False)
+
+
+def test_the_gpu_rig_does_not_ship(distributions):
+    with tarfile.open(distributions["sdist"]) as sdist, ZipFile(distributions["wheel"]) as wheel:
+        shipped = [*sdist.getnames(), *wheel.namelist()]
+    assert [name for name in shipped if re.search(r"/tests/|/rig/|\.(cpp|so)$", f"/{name}")] == []

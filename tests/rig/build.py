@@ -30,7 +30,7 @@ CUDA_HEADERS = (
 COMMANDS = {
     "cclmatrix": "cclmatrix.cli:main",
     "nox": "nox.__main__:main",
-    "pytest": "pytest:console_main",
+    "pytest": "pytest:main",
     "torchrun": "torch.distributed.run:main",
 }
 SCRIPT = """\

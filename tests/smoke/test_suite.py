@@ -54,12 +54,28 @@ def test_gloo_really_refuses_each_case_that_the_table_says_it_does():
     assert accepted == []
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("backend", ["auto", "gloo"])
-def test_the_full_suite_on_gpus(tmp_path, backend):
-    result, report = run_command(
-        tmp_path, "smoke", "--level=full", "--backend", backend, "--device=cuda"
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert report["device"] == "cuda"
-    assert report["cases"]["passed"] > 1000
+@pytest.mark.gpu(2)
+def test_the_full_suite_with_gloo_on_gpus(share_gpus):
+    report = run_suite(level="full", device="cuda", ranks=2, share_gpus=share_gpus)
+    assert report.passed, report.summary
+    assert len(with_status(report, "passed")) > 1000
+
+
+@pytest.mark.gpu(2)
+def test_nccl_has_the_known_faults_of_its_torch_and_no_others(share_gpus):
+    wanted = ("barrier-world", "all_reduce-bfloat16-premul_sum")
+    report = run_suite(*wanted, backend="auto", ranks=2, share_gpus=share_gpus)
+    assert report.passed, report.summary
+    premul_sum, sync_barrier, async_barrier = (result.status for result in report.results)
+    release = report.outcome.setup.environment.torch_release
+    assert sync_barrier == "passed"
+    assert async_barrier == ("known_fault" if release >= (2, 15) else "passed")
+    assert (premul_sum == "passed") == (release >= (2, 14))
+
+
+@pytest.mark.gpu(2)
+def test_a_barrier_that_holds_neither_host_nor_stream_is_no_known_fault(share_gpus):
+    world = {"backend": "auto", "ranks": 2, "share_gpus": share_gpus}
+    report = run_suite("barrier-async-world", imports=("support.open_barrier",), **world)
+    assert not report.passed
+    assert report.summary.endswith("left the barrier before rank 1 came")

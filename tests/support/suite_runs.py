@@ -18,14 +18,13 @@ TESTS = Path(__file__).parents[1]
 BROKEN = "support.broken_backends"
 
 
-def run_entry(entry, on_event=None, *, backend="gloo", device=None, ranks, timeout=120):
-    imports = () if backend in ("gloo", "auto") else (BROKEN,)
+def run_entry(entry, on_event=None, *, backend="gloo", timeout=120, **request):
+    if backend not in ("gloo", "auto"):
+        request["imports"] = (BROKEN,)
     launcher = shared_launcher()
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(TESTS)  # ranks import from the current folder
-        setup = launcher.probe(
-            Request(backend=backend, device=device, ranks=ranks, imports=imports)
-        )
+        setup = launcher.probe(Request(backend=backend, **request))
         return launcher.run(entry, setup, Limits(timeout=timeout), on_event=on_event)
 
 
