@@ -88,6 +88,7 @@ def test_legal_differences_pass(tmp_path, name):
     outcome = run_script(tmp_path, LEGAL[name])
     assert outcome.diagnosis is None, outcome.diagnosis.text
     assert outcome.operations > 8
+    assert outcome.blind_spots == ()
 
 
 def test_only_waiting_counts_against_the_timeout(tmp_path):

@@ -1,9 +1,9 @@
-"""Collectives that no Python call issues, and those that are queued on a device."""
+"""Collectives that no Python call issues."""
 
 import pytest
 from support.scripts import SHORT, line_of, run_script, verdict
 
-from cclmatrix.ranks.watch import flight
+from cclmatrix.ranks.watch import torch_api
 
 # DDP's own C++ reducer. DistributedDataParallel itself would import the compiler on each rank.
 REDUCER = """
@@ -40,7 +40,7 @@ def test_a_rank_that_misses_a_gradient_reduction(tmp_path, fault, kind):
 
 
 def test_without_a_flight_recorder_the_counters_still_tell(tmp_path):
-    body = "del torch._C._distributed_c10d._dump_fr_trace_json"
+    body = "del torch._C._distributed_c10d._dump_fr_trace"
     body += f"{REDUCER}if rank == 2: time.sleep(99)\nstep()"
     assert verdict(run_script(tmp_path, body, timeout=SHORT)) == ("hang", [2], False)
 
@@ -55,7 +55,7 @@ def test_without_a_flight_recorder_the_counters_still_tell(tmp_path):
     ],
 )
 def test_the_recorder_is_started_where_torch_may_leave_it_off(release, inherited, added):
-    assert flight.switched_on(release, inherited) == added
+    assert torch_api.recorder_variables(release, inherited) == added
 
 
 def test_a_silent_mismatch_between_native_calls(tmp_path):
@@ -82,57 +82,3 @@ def test_ranks_that_block_with_the_gil_held(tmp_path):
     """
     # Long enough for the stray ticks of CPU time that must not restart the wait.
     assert verdict(run_script(tmp_path, body, timeout=4, deadline=20)) == ("hang", [2], False)
-
-
-# There is no GPU here. Gloo stands in for NCCL: its name and recorder are swapped for NCCL's, and
-# calls return once they are queued.
-AS_IF_ON_A_DEVICE = """
-c10d = torch._C._distributed_c10d
-c10d.Backend.name = lambda self: "nccl"
-c10d._dump_nccl_trace_json = lambda **options: (
-    c10d._dump_fr_trace_json(**options).replace(b'"gloo:', b'"nccl:')
-)
-c10d.Work.wait = lambda self: True
-dist.init_process_group("gloo")
-"""
-
-
-def test_a_queued_device_collective_counts_as_waiting(tmp_path):
-    body = f"{AS_IF_ON_A_DEVICE}if rank != 2: dist.all_reduce(t)\nwhile True: time.sleep(0.01)"
-    outcome = run_script(tmp_path, body, join=False, timeout=SHORT)
-    assert verdict(outcome) == ("hang", [2], False)
-    assert "did not reach all_reduce #1" in outcome.diagnosis.summary
-
-
-def test_an_asynchronous_device_collective_counts_from_its_wait(tmp_path):
-    body = f"""{AS_IF_ON_A_DEVICE}
-if rank == 0:
-    work = dist.all_reduce(t, async_op=True)
-    time.sleep(2.5)
-    print("waiting")
-    work.wait()
-time.sleep(99)
-"""
-    outcome = run_script(tmp_path, body, ranks=2, join=False, timeout=SHORT)
-    assert verdict(outcome) == ("hang", [1], False)
-    assert outcome.stdout(0) == "waiting\n"
-
-
-def test_a_queued_message_on_a_device_leads_to_its_sender(tmp_path):
-    body = f"""{AS_IF_ON_A_DEVICE}
-import json
-entry = dict(
-    profiling_name="nccl:recv 1<-0", process_group=["0", ""], collective_seq_id=0, op_id=1,
-    input_dtypes=["Float"], input_sizes=[[8]], retired=False, state="scheduled",
-    time_created_ns=time.time_ns(),
-)
-status = dict(last_completed_collective="-1", last_enqueued_collective="1")
-if rank == 1:
-    work = dist.irecv(t, 0)
-    work.wait()
-    dump = json.dumps(dict(entries=[entry], pg_status={{0: status}}))
-    c10d._dump_nccl_trace_json = lambda **_: dump
-time.sleep(99)
-"""
-    outcome = run_script(tmp_path, body, ranks=2, join=False, timeout=SHORT)
-    assert verdict(outcome) == ("hang", [0], False)

@@ -18,6 +18,7 @@ Kind = Literal[
     "stopped",
     "never-joined",
     "teardown",
+    "shared-gpu",
     "lost-node",
     "versions",
     "wrong-backend",

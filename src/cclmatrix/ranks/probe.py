@@ -17,6 +17,7 @@ from typing import Any
 from cclmatrix.backends import BACKENDS, VENDORS, Vendor
 from cclmatrix.ranks.choice import Machine
 from cclmatrix.ranks.link import Outbox
+from cclmatrix.ranks.watch import torch_api
 
 
 def main(outbox: Outbox, imports: list[str], device: str | None) -> None:
@@ -89,10 +90,10 @@ def _devices(torch: Any, kind: str) -> list[str]:
 
 
 def _library_version(torch: Any, backend: str) -> str | None:
-    with suppress(AttributeError, RuntimeError):
-        if backend == "xccl":
-            return str(torch._C._distributed_c10d.get_xccl_version())
     if backend == "xccl":
+        version = torch_api.find(torch_api.XCCL_VERSION)
+        with suppress(RuntimeError):
+            return str(version()) if version else None
         return None
     # The library that is loaded may be another than the one that torch was built with.
     loaded = getattr(torch.distributed.ProcessGroupNCCL, "get_runtime_nccl_version", None)

@@ -130,18 +130,13 @@ class Supervisor:
         """Gather evidence, then judge. None when the trouble was gone on a closer look."""
         world, began = self.world, time.monotonic()
         self._step_until(lambda: all(state.ended for state in world.ranks), _SETTLE_SECONDS)
-        if not (blame.own_failures(world) or world.ledger.disputes) or self._has_aborted():
-            self._survey()
+        self._survey()
         if world.failed():
             self._step_until(self._has_an_origin, began + _ORIGIN_SECONDS - time.monotonic())
         patience = min(self._limits.timeout, _LATE_RANK_SECONDS)
         self._step_until(self._votes_are_in, began + patience - time.monotonic())
         self._step_until(self._origins_have_exited, _OWN_EXIT_SECONDS)
         return self._judge()
-
-    def _has_aborted(self) -> bool:
-        """Gloo aborts a rank that gets more than it expects, which may be the sender's fault."""
-        return any(state.signal for state in self.world.ranks) and not self.world.ledger.disputes
 
     def _survey(self) -> None:
         """Have each rank say how far its backends have come, and what it is stuck in."""
@@ -195,6 +190,8 @@ class Supervisor:
                 f"{verb(list(cluster.lost), 'that node', 'those nodes')} or the link is down"
             )
             return Finding(kind="lost-node", culprits=lost, summary=summary)
+        if shared := blame.blame_shared_gpu(world, names):
+            return shared
         if failed := blame.own_failures(world):
             return blame.blame_failure(world, failed, names)
         now = time.monotonic()

@@ -9,7 +9,7 @@ from cclmatrix.ranks import processes
 from cclmatrix.ranks.cluster import Cluster
 from cclmatrix.ranks.sharing import with_shared_gpus
 from cclmatrix.ranks.spec import Entry, Script
-from cclmatrix.ranks.watch import flight
+from cclmatrix.ranks.watch import torch_api
 
 
 def for_each_rank(
@@ -22,7 +22,7 @@ def for_each_rank(
     neighbours = [rank for node in cluster.nodes if node.host == own.host for rank in node.ranks]
     shared = {
         **_defaults(program, cluster),
-        **flight.switched_on(own.environment.torch_release, inherited),
+        **torch_api.recorder_variables(own.environment.torch_release, inherited),
         **inherited,
         "WORLD_SIZE": cluster.size,
         "ROLE_WORLD_SIZE": cluster.size,

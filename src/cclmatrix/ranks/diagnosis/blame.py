@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,12 +16,33 @@ from cclmatrix.ranks.processes import signal_name
 from cclmatrix.ranks.watch.calls import DESTROY, NEW_GROUP, RENDEZVOUS, SYNCHRONIZE, destroy_channel
 
 _NO_ORDINARY_WAIT_SECONDS = 1.0
+# NCCL's words for two ranks on one GPU, and those of nccl2, which takes its GPU from LOCAL_RANK.
+_SHARED_GPU_ERROR = re.compile(
+    r"invalid usage|ncclInvalidUsage|Duplicate GPU|the same GPU|Expected tensor on cuda:"
+)
 
 
 def own_failures(world: WorldState) -> list[RankState]:
     """The first rank that failed by itself, and those that failed in the same way."""
     failed = [state for state in world.failed() if not world.is_victim(state)]
     return [state for state in failed if _manner(state) == _manner(failed[0])]
+
+
+def blame_shared_gpu(world: WorldState, names: Names) -> Finding | None:
+    """NCCL refuses ranks that share a GPU, and raises the same error on the innocent ones."""
+    if not any(s.raised and _SHARED_GPU_ERROR.search(s.raised.traceback) for s in world.ranks):
+        return None
+    gpus = {state.rank: state.gpu for state in world.ranks if state.gpu}
+    shared = [side for side in sides({r: gpu.uuid for r, gpu in gpus.items()}) if len(side) > 1]
+    if not shared:
+        return None
+    sharers = sorted(rank for side in shared for rank in side)
+    facts = "; ".join(f"{names(side)} share GPU {gpus[side[0]].index}" for side in shared)
+    return Finding(
+        kind="shared-gpu",
+        culprits=[rank for rank in sharers if not gpus[rank].is_own] or sharers,
+        summary=f"{facts}, and NCCL needs a GPU for each rank: choose it by LOCAL_RANK",
+    )
 
 
 def blame_failure(world: WorldState, failed: Sequence[RankState], names: Names) -> Finding:
@@ -74,6 +96,7 @@ class WaitGraph:
         self._names = names
         self._visits: dict[int, Visit] = {}  # what each rank that waits is inside
         self._awaited_in: dict[int, Visit] = {}  # what each rank that is waited for is late to
+        self._fewest_absent: dict[int, int] = {}  # how many ranks that call lacks
         self._edges: dict[int, set[int]] = {}
         queue = [state.rank for state in sufferers]
         for rank in queue:
@@ -112,8 +135,12 @@ class WaitGraph:
             self._visits.setdefault(state.rank, visit)
             parties = [world.ranks[rank] for rank in visit.call.members if rank != state.rank]
             # With everyone there, a party that has stopped or gone since holds up the rest.
-            for other in world.absent_from(visit, state) or filter(self._is_out, parties):
-                self._awaited_in.setdefault(other.rank, visit)
+            absent = world.absent_from(visit, state) or list(filter(self._is_out, parties))
+            for other in absent:
+                # A call that lacks more ranks comes later: the others wait for this one first.
+                if len(absent) < self._fewest_absent.get(other.rank, len(world.ranks)):
+                    self._fewest_absent[other.rank] = len(absent)
+                    self._awaited_in[other.rank] = visit
                 blockers.add(other.rank)
         if not visits and world.is_victim(state):  # it failed in C++, we know not in what
             behind = [other for other in world.ranks if _is_behind(other, state)]
@@ -167,7 +194,15 @@ class WaitGraph:
         who = f"{prefix}: {self._names(culprits)}"
         if visit is None:
             return Finding(kind="hang", culprits=culprits, summary=f"{who} fell behind the others")
-        never_joined = visit.call.name == RENDEZVOUS or not self._world.ranks[culprits[0]].joined
+        first = self._world.ranks[culprits[0]]
+        if first.is_computing and first.reached.get(visit.call.channel, 0) >= visit.position:
+            gpus = verb(culprits, "its GPU has", "their GPUs have")
+            summary = (
+                f"{who} queued {_awaited(visit)}, but {gpus} "
+                "not started it: earlier work is still running there"
+            )
+            return Finding(kind="hang", culprits=culprits, summary=summary, visit=visit)
+        never_joined = visit.call.name == RENDEZVOUS or not first.joined
         return Finding(
             kind="never-joined" if never_joined else "hang",
             culprits=culprits,

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from cclmatrix.ranks.diagnosis.finding import Finding
 from cclmatrix.ranks.diagnosis.ledger import Visit
-from cclmatrix.ranks.diagnosis.state import RankState, WorldState
+from cclmatrix.ranks.diagnosis.state import RankState, Wait, WorldState
 from cclmatrix.ranks.diagnosis.wording import (
     UNNUMBERED,
     Names,
@@ -103,6 +103,8 @@ def _row(state: RankState, finding: Finding, world: WorldState) -> str:
         return row + at(visit.call.site or _whereabouts(state, world))
     waits = world.waits(state)
     site = at(_whereabouts(state, world))
+    if finding.kind == "shared-gpu" and state.gpu:
+        return f"on GPU {state.gpu.index}{site}"
     if world.is_victim(state):
         failed_in = next(iter(world.occupations(state)), None)
         return f"failed for want of a peer{_inside(failed_in, finding)}{site}"
@@ -118,6 +120,15 @@ def _row(state: RankState, finding: Finding, world: WorldState) -> str:
         return killed + site
     if state.ended:
         return f"{_progress(state, finding)}exited with status {state.exit_code}{at(state.site)}"
+    if state.is_computing:
+        return f"{_queued(state.unstarted[0], state, finding)}; its GPU is at earlier work"
+    if (
+        waits
+        and waits[0].visit.call.queued
+        and not state.stopped
+        and _has_moved_on(state, waits[0])
+    ):
+        return _queued(waits[0].visit, state, finding)
     if waits:
         doing = "stopped" if state.stopped else "waiting"
         deeper = at(state.site) if state.site and at(state.site) != site else ""  # in a backend
@@ -126,8 +137,20 @@ def _row(state: RankState, finding: Finding, world: WorldState) -> str:
     return f"{_progress(state, finding)}{doing}{at(state.site)}"
 
 
+def _has_moved_on(state: RankState, wait: Wait) -> bool:
+    """Whether the host has left the call, which waits on the GPU alone."""
+    return wait in state.stalls and state.site != wait.visit.call.site
+
+
+def _queued(visit: Visit, state: RankState, finding: Finding) -> str:
+    what = _inside(visit, finding).removeprefix(" in ") or "it"
+    host = f"; {'blocked' if state.site == state.stalled_at else 'now'}{at(state.site)}"
+    return f"queued {what}{at(visit.call.site)}{host if state.site else ''}"
+
+
 def _whereabouts(state: RankState, world: WorldState) -> Site | None:
-    known = [*(visit.call.site for visit in world.occupations(state)), state.site]
+    visits = world.occupations(state) or state.unstarted
+    known = [*(visit.call.site for visit in visits), state.site]
     if state.last_finished and state.ended:
         known.append(state.last_finished.call.site)
     return next(filter(None, known), None)
@@ -148,12 +171,18 @@ def _progress(state: RankState, finding: Finding) -> str:
     if not named or named.call.is_message or not state.reached.get(named.call.channel):
         if last is None or last.call.name == RENDEZVOUS:  # it may have done more since, in C++
             return "joined; "
-        return f"last finished {short_name(last)}; "
+        return f"last {_outcome(last, state)} {short_name(last)}; "
     if named.call.name in UNNUMBERED:
         return ""
     issued = state.reached[named.call.channel]
-    is_finished = last and (last.call.channel, last.position) == (named.call.channel, issued)
-    return f"last {'finished' if is_finished else 'issued'} #{issued}; "
+    if last and (last.call.channel, last.position) == (named.call.channel, issued):
+        return f"last {_outcome(last, state)} #{issued}; "
+    return f"last issued #{issued}; "
+
+
+def _outcome(returned: Visit, state: RankState) -> str:
+    """A call on a GPU returns when it is queued. Only the rank can tell that it has finished."""
+    return "queued" if returned.call.queued and not state.queue_is_empty else "finished"
 
 
 def _shares(visit: Visit) -> list[str]:

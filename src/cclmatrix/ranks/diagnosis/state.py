@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import signal
+from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from cclmatrix.ranks.diagnosis.ledger import Ledger, Visit
@@ -13,6 +15,7 @@ from cclmatrix.ranks.watch import journal
 from cclmatrix.ranks.watch.calls import DEFAULT_GROUP, DESTROY, SYNCHRONIZE, Call, Site
 
 OPAQUE = "opaque"  # the channel of a wait that the rank cannot describe
+_RECENT_CALLS = 2048  # more than the Flight Recorder holds
 
 
 class Wait(NamedTuple):
@@ -26,6 +29,12 @@ class Raised:
     traceback: str
 
 
+class Gpu(NamedTuple):
+    index: int  # as the rank numbers them
+    uuid: str
+    is_own: bool  # the index is the rank's LOCAL_RANK
+
+
 @dataclass(kw_only=True)
 class RankState:
     rank: int
@@ -36,6 +45,11 @@ class RankState:
     inside: dict[int, Wait] = field(default_factory=dict)  # by word; threads may make several
     stalls: list[Wait] = field(default_factory=list)  # in C++, or on the device
     guesses: list[Wait] = field(default_factory=list)  # stalls, if a peer turns out to be behind
+    unstarted: list[Visit] = field(default_factory=list)  # queued behind other work on the GPU
+    computed_until: float = -math.inf  # when its GPU was last known to be at such other work
+    stalled_at: Site | None = None  # where the host was at the latest report of stalls
+    queue_is_empty: bool = False  # it said so, and has issued nothing since
+    gpu: Gpu | None = None
     frozen_since: float | None = None  # blocked in C++ with the GIL held
     last_finished: Visit | None = None
     last_native: Visit | None = None  # the latest call, if it was issued from C++
@@ -51,6 +65,26 @@ class RankState:
     labels: dict[int, str | None] = field(default_factory=dict)
     issued: dict[str, int] = field(default_factory=dict)  # by channel: how many calls we saw
     issued_up_to: dict[str, int] = field(default_factory=dict)  # and the last one's position
+    recent: deque[Visit] = field(default_factory=lambda: deque(maxlen=_RECENT_CALLS))
+
+    @property
+    def is_computing(self) -> bool:
+        """Its GPU is at other work, and has yet to start any of the calls that are queued."""
+        return bool(self.unstarted) and not any(wait.visit.call.queued for wait in self.stalls)
+
+    def has_begun(self, visit: Visit) -> bool:
+        """Whether it has issued its side of a call, and its GPU has come that far."""
+        channel, position = visit.call.channel, visit.position
+        behind = [
+            *(each.position for each in self.unstarted if each.call.channel == channel),
+            *(
+                wait.visit.position + 1
+                for wait in self.stalls
+                if wait.visit.call.channel == channel and wait.visit.call.queued
+                if not visit.call.is_message  # those of one batch start together
+            ),
+        ]
+        return position < min([self.reached.get(channel, 0) + 1, *behind])
 
     @property
     def ended(self) -> bool:
@@ -92,9 +126,9 @@ class WorldState:
             case "history":
                 self._add_history(state, message)
             case "stall":
-                since = now - message.get("seconds", 0)
-                state.stalls = _waits(message["calls"], site, since, state.stalls)
-                state.guesses = _waits(message.get("guesses", ()), site, since, state.guesses)
+                _note_stalls(state, message, site, now)
+            case "gpu":
+                state.gpu = Gpu(**message["gpu"])
             case "frozen":
                 state.frozen_since = now - message["seconds"] if message["seconds"] else None
             case "surveyed":
@@ -115,14 +149,22 @@ class WorldState:
                     state.failed_at = now
 
     def waits(self, state: RankState) -> list[Wait]:
-        """What a rank waits for now, or was waiting for when it died; the oldest first."""
-        waits = [*state.inside.values(), *state.stalls]
+        """What a rank waits for now, or was waiting for when it died; the oldest first.
+
+        A queued call waits from when its GPU starts it, and so does a host that is blocked on it.
+        """
+        if state.is_computing:
+            return []
+        on_device = [wait for wait in state.stalls if wait.visit.call.queued]
+        on_device.sort(key=lambda wait: not self.absent_from(wait.visit, state))  # within a batch
+        waits = [Wait(v, max(since, state.computed_until)) for v, since in state.inside.values()]
+        waits += [wait for wait in state.stalls if not wait.visit.call.queued]
         waits += [guess for guess in state.guesses if self.absent_from(guess.visit, state)]
-        if not waits and state.frozen_since is not None and self._half_are_frozen():
+        if not (waits or on_device) and state.frozen_since is not None and self._half_are_frozen():
             everyone = tuple(range(len(self.ranks)))
             call = Call(name="a call into C++", channel=OPAQUE, members=everyone, group="")
             waits = [Wait(Visit(call, 0), state.frozen_since)]
-        return sorted(waits, key=lambda wait: wait.since)
+        return on_device + sorted(waits, key=lambda wait: wait.since)
 
     def occupations(self, state: RankState) -> list[Visit]:
         """The call that a peer made fail, whatever came after it; or else the calls waited for."""
@@ -148,11 +190,11 @@ class WorldState:
         )
 
     def absent_from(self, visit: Visit, caller: RankState) -> list[RankState]:
-        """The other parties that have not issued their side of a call."""
+        """The other parties that have not begun their side of a call."""
         others = [self.ranks[rank] for rank in visit.call.members if rank != caller.rank]
         if visit.call.channel == OPAQUE:
             return [other for other in others if other.frozen_since is None]
-        return [o for o in others if o.reached.get(visit.call.channel, 0) < visit.position]
+        return [other for other in others if not other.has_begun(visit)]
 
     def failed(self) -> list[RankState]:
         failed = [state for state in self.ranks if state.failed_at is not None]
@@ -195,6 +237,8 @@ class WorldState:
     def _issue(self, state: RankState, visit: Visit) -> None:
         channel = visit.call.channel
         self.operations += 1
+        state.recent.append(visit)
+        state.queue_is_empty = False
         state.has_left = visit.call.name == DESTROY and visit.call.group == DEFAULT_GROUP
         state.issued_up_to[channel] = visit.position
         state.reached[channel] = visit.position
@@ -224,14 +268,25 @@ class WorldState:
             state.last_native = Visit(call, position) if is_native else None
 
 
-def _waits(
-    reported: Iterable[tuple[Message, int]], site: Site | None, since: float, before: list[Wait]
-) -> list[Wait]:
-    known = {(wait.visit.call.channel, wait.visit.position): wait.since for wait in before}
-    return [
-        Wait(
-            Visit(Call.from_json({**fields, **({"site": site} if site else {})}), position),
-            known.get((fields["channel"], position), since),
-        )
-        for fields, position in reported
-    ]
+def _note_stalls(state: RankState, message: Message, host: Site | None, now: float) -> None:
+    def waits(reported: Iterable[Message], before: list[Wait]) -> list[Wait]:
+        known = {wait.visit.place: wait.since for wait in before}
+        found = [(_stalled_visit(state, each, host), now - each["seconds"]) for each in reported]
+        return [Wait(visit, known.get(visit.place, since)) for visit, since in found]
+
+    if state.is_computing:
+        state.computed_until = now
+    calls = message["calls"]
+    state.stalled_at, state.queue_is_empty = host, message.get("queue_is_empty", False)
+    state.stalls = waits([each for each in calls if each["started"]], state.stalls)
+    state.guesses = waits(message.get("guesses", ()), state.guesses)
+    state.unstarted = [_stalled_visit(state, each, host) for each in calls if not each["started"]]
+
+
+def _stalled_visit(state: RankState, reported: Message, host: Site | None) -> Visit:
+    """The call as Python issued it, if it did: that says more than the Flight Recorder."""
+    call, position = Call.from_json(reported["call"]), reported["position"]
+    for visit in reversed(state.recent):
+        if (visit.call.channel, visit.position) == (call.channel, position):
+            return visit
+    return Visit(call if call.site or call.queued else replace(call, site=host), position)

@@ -1,7 +1,8 @@
 """Read from each function's arguments what its parties must agree on.
 
 Each reader has the parameters of torch's function and returns a plain tuple in the order of
-`Arguments`: it runs on every call, and is the key under which the call is remembered.
+`Arguments`: it runs on every call, and is the key under which the call is remembered. Keywords
+that make no difference to the peers, such as `config`, are ignored.
 """
 
 from __future__ import annotations
@@ -39,19 +40,26 @@ def _shares(tensor: Any, rows: Sequence[int] | None) -> int | tuple[int, ...]:
     return tuple([int(count) * row for count in rows])
 
 
-def _all_reduce(tensor: Any, op: Any = _SUM, group: Any = None, async_op: bool = False) -> Values:
+def _all_reduce(
+    tensor: Any, op: Any = _SUM, group: Any = None, async_op: bool = False, **_: Any
+) -> Values:
     return group, async_op, tensor.is_cpu, tensor.dtype, tensor.numel(), op
 
 
 def _all_reduce_coalesced(
-    tensors: Any, op: Any = _SUM, group: Any = None, async_op: bool = False
+    tensors: Any, op: Any = _SUM, group: Any = None, async_op: bool = False, **_: Any
 ) -> Values:
     tensors = tensors if isinstance(tensors, list | tuple) else [tensors]
     return group, async_op, tensors[0].is_cpu, tensors[0].dtype, sum(_counts(tensors)), op
 
 
 def _broadcast(
-    tensor: Any, src: Any = None, group: Any = None, async_op: bool = False, group_src: Any = None
+    tensor: Any,
+    src: Any = None,
+    group: Any = None,
+    async_op: bool = False,
+    group_src: Any = None,
+    **_: Any,
 ) -> Values:
     root = 0 if src is None and group_src is None else src
     return group, async_op, tensor.is_cpu, tensor.dtype, tensor.numel(), None, root, group_src
@@ -64,6 +72,7 @@ def _reduce(
     group: Any = None,
     async_op: bool = False,
     group_dst: Any = None,
+    **_: Any,
 ) -> Values:
     return group, async_op, tensor.is_cpu, tensor.dtype, tensor.numel(), op, dst, group_dst
 
@@ -75,8 +84,13 @@ def _gather(
     group: Any = None,
     async_op: bool = False,
     group_dst: Any = None,
+    **_: Any,
 ) -> Values:
     return _broadcast(tensor, dst, group, async_op, group_dst)
+
+
+def _gather_single(tensor: Any, gather_tensor: Any = None, *args: Any, **kwargs: Any) -> Values:
+    return _gather(tensor, None, *args, **kwargs)
 
 
 def _scatter(
@@ -86,41 +100,57 @@ def _scatter(
     group: Any = None,
     async_op: bool = False,
     group_src: Any = None,
+    **_: Any,
 ) -> Values:
     return _broadcast(tensor, src, group, async_op, group_src)
 
 
-def _all_gather(tensor_list: Any, tensor: Any, group: Any = None, async_op: bool = False) -> Values:
+def _all_gather(
+    tensor_list: Any, tensor: Any, group: Any = None, async_op: bool = False, **_: Any
+) -> Values:
     # Chunks may be uneven, but every rank must expect the same ones.
     return group, async_op, tensor.is_cpu, tensor.dtype, _counts(tensor_list)
 
 
 def _all_gather_single(
-    output_tensor: Any, input_tensor: Any, group: Any = None, async_op: bool = False
+    output_tensor: Any, input_tensor: Any, group: Any = None, async_op: bool = False, **_: Any
 ) -> Values:
     return group, async_op, input_tensor.is_cpu, input_tensor.dtype, input_tensor.numel()
 
 
 def _all_gather_coalesced(
-    output_tensor_lists: Any, input_tensor_list: Any, group: Any = None, async_op: bool = False
+    output_tensor_lists: Any,
+    input_tensor_list: Any,
+    group: Any = None,
+    async_op: bool = False,
+    **_: Any,
 ) -> Values:
     return _all_reduce_coalesced(input_tensor_list, None, group, async_op)
 
 
 def _reduce_scatter(
-    output: Any, input_list: Any, op: Any = _SUM, group: Any = None, async_op: bool = False
+    output: Any,
+    input_list: Any,
+    op: Any = _SUM,
+    group: Any = None,
+    async_op: bool = False,
+    **_: Any,
 ) -> Values:
     return group, async_op, output.is_cpu, output.dtype, _counts(input_list), op
 
 
 def _reduce_scatter_single(
-    output: Any, input: Any, op: Any = _SUM, group: Any = None, async_op: bool = False
+    output: Any, input: Any, op: Any = _SUM, group: Any = None, async_op: bool = False, **_: Any
 ) -> Values:
     return _all_reduce(output, op, group, async_op)
 
 
 def _all_to_all(
-    output_tensor_list: Any, input_tensor_list: Any, group: Any = None, async_op: bool = False
+    output_tensor_list: Any,
+    input_tensor_list: Any,
+    group: Any = None,
+    async_op: bool = False,
+    **_: Any,
 ) -> Values:
     first = input_tensor_list[0]
     sends, receives = _counts(input_tensor_list), _counts(output_tensor_list)
@@ -134,6 +164,7 @@ def _all_to_all_single(
     input_split_sizes: Any = None,
     group: Any = None,
     async_op: bool = False,
+    **_: Any,
 ) -> Values:
     sends, receives = _shares(input, input_split_sizes), _shares(output, output_split_sizes)
     return group, async_op, input.is_cpu, input.dtype, None, None, None, None, sends, receives
@@ -148,14 +179,14 @@ def _monitored_barrier(group: Any = None, *_: Any, **__: Any) -> Values:
 
 
 def _isend(
-    tensor: Any, dst: Any = None, group: Any = None, tag: int = 0, group_dst: Any = None
+    tensor: Any, dst: Any = None, group: Any = None, tag: int = 0, group_dst: Any = None, **_: Any
 ) -> Values:
     count = tensor.numel()
     return group, True, tensor.is_cpu, tensor.dtype, count, None, dst, group_dst, None, None, tag
 
 
 def _irecv(
-    tensor: Any, src: Any = None, group: Any = None, tag: int = 0, group_src: Any = None
+    tensor: Any, src: Any = None, group: Any = None, tag: int = 0, group_src: Any = None, **_: Any
 ) -> Values:
     return _isend(tensor, src, group, tag, group_src)
 
@@ -181,3 +212,5 @@ READERS: dict[tuple[str, ...], Reader] = {
     ("isend",): _isend,
     ("irecv",): _irecv,
 }
+# Only newer releases have these.
+OPTIONAL_READERS: dict[tuple[str, ...], Reader] = {("gather_single",): _gather_single}

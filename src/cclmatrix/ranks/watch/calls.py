@@ -24,6 +24,7 @@ _FAMILIES = {
     "reduce_scatter_single": "reduce_scatter",
     "reduce_scatter_tensor": "reduce_scatter",
     "all_to_all_single": "all_to_all",
+    "gather_single": "gather",
 }
 _STANDARD_LIBRARY = str(Path(threading.__file__).parent)
 _TORCH_FILE = re.compile(
@@ -83,6 +84,7 @@ class Call:
     sends: tuple[int, ...] | None = None  # of an all-to-all: elements, by member
     receives: tuple[int, ...] | None = None
     comparable: bool = True  # False where we cannot know which calls face each other
+    queued: bool = False  # it returns once it is queued on a device
     via: str | None = None  # the function that the user called, where it is another
     site: Site | None = None
 

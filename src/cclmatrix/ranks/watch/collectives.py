@@ -1,6 +1,7 @@
 """Wrap torch.distributed's collectives and messages, and the handles that they return.
 
-A call that we cannot describe runs unwatched: watching must never be what fails a script.
+A call that we cannot describe runs unwatched, and is reported as a blind spot: watching must never
+be what fails a script.
 """
 
 from __future__ import annotations
@@ -13,7 +14,8 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from cclmatrix.ranks.watch.arguments import READERS, Arguments, Reader, Values
+from cclmatrix.ranks.watch.arguments import OPTIONAL_READERS, READERS, Arguments, Reader, Values
+from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
 from cclmatrix.ranks.watch.calls import is_plumbing
 from cclmatrix.ranks.watch.journal import (
     BROKEN,
@@ -24,7 +26,7 @@ from cclmatrix.ranks.watch.journal import (
     WAITING,
     WITHDRAWN,
 )
-from cclmatrix.ranks.watch.recorder import RECORDER, KnownCall, current_site, step_after
+from cclmatrix.ranks.watch.recorder import RECORDER, KnownCall, Unwaited, current_site, step_after
 
 __tracebackhide__ = True
 
@@ -32,16 +34,18 @@ _MESSAGE_NAMES = {"isend": "send", "irecv": "recv"}
 
 
 def wrap(c10d: Any) -> None:
-    for names, read in READERS.items():
+    for names, read in (READERS | OPTIONAL_READERS).items():
         if name := next((name for name in names if hasattr(c10d, name)), None):
             setattr(c10d, name, _watch(_MESSAGE_NAMES.get(name, name), read, getattr(c10d, name)))
+        elif names in READERS:
+            BLIND_SPOTS.add(f"see {names[0]}", "torch.distributed has no such function")
     c10d.batch_isend_irecv = _watch_batch(c10d.batch_isend_irecv)
 
 
 def _watch(name: str, read: Reader, original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def watched(*args: Any, **kwargs: Any) -> Any:
-        known = None
+        known = problem = None
         if RECORDER.active:
             try:  # cheaper than `suppress`, and this runs on every call
                 values = read(*args, **kwargs)
@@ -50,12 +54,16 @@ def _watch(name: str, read: Reader, original: Callable[..., Any]) -> Callable[..
                     frame = frame.f_back
                 key = (name, values, id(frame.f_code), frame.f_lasti)
                 known = RECORDER.known.get(key) or _learn(key, name, values, frame)
-            except Exception:
-                pass
+            except Exception as error:
+                problem = f"{type(error).__name__}: {error}"
         if known is None:
-            return original(*args, **kwargs)
+            work = original(*args, **kwargs)  # if torch refuses it too, the caller was at fault
+            if problem and _communicates([*args, *kwargs.values()]):
+                BLIND_SPOTS.add("follow some calls", f"for {name}, {problem}")
+            return work
         lane, number, _ = known
-        word = lane.enter() << POSITION_SHIFT | number
+        position = lane.enter()
+        word = position << POSITION_SHIFT | number
         RECORDER.write(word | ENTERED)
         try:
             work = original(*args, **kwargs)
@@ -70,10 +78,18 @@ def _watch(name: str, read: Reader, original: Callable[..., Any]) -> Callable[..
             RECORDER.write(word | FINISHED)
         else:
             RECORDER.write(word | QUEUED)
-            _expect_wait(work, lane.channel, word)
+            _expect_wait(work, (word, ((lane.channel, position),)))
         return work
 
     return watched
+
+
+def _communicates(arguments: list[Any]) -> bool:
+    """Not so outside the group, or while the compiler traces with fake tensors."""
+    outsider = RECORDER.c10d.GroupMember.NON_GROUP_MEMBER
+    return not sys.modules["torch"].compiler.is_compiling() and not any(
+        (type(each) is int and each == outsider) or hasattr(each, "fake_mode") for each in arguments
+    )
 
 
 def _learn(key: object, name: str, values: Values, frame: FrameType) -> KnownCall | None:
@@ -104,21 +120,39 @@ def _outermost_torch_function(users_frame: FrameType) -> str | None:
 
 
 def _watch_batch(original: Callable[..., Any]) -> Callable[..., Any]:
+    """NCCL merges the messages of a batch, and returns one handle for them all."""
+
     @functools.wraps(original)
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        works = original(*args, **kwargs)
-        for work in works if RECORDER.active else ():
-            if work not in RECORDER.unwaited:  # NCCL has merged the messages into one
-                _expect_wait(work, "", 0)
+    def watched(p2p_op_list: Any, *args: Any, **kwargs: Any) -> Any:
+        before = _messages_so_far(p2p_op_list)
+        works = original(p2p_op_list, *args, **kwargs)
+        messages = tuple(
+            (channel, position + 1)
+            for channel, reached in _messages_so_far(p2p_op_list).items()
+            for position in range(before.get(channel, 0), reached)
+        )
+        for work in works if messages else ():
+            if work not in RECORDER.unwaited:
+                _expect_wait(work, (0, messages))
         return works
 
     return watched
 
 
-def _expect_wait(work: Any, channel: str, word: int) -> None:
-    with suppress(AttributeError, TypeError):  # a backend's own kind of handle
+def _messages_so_far(operations: Any) -> dict[str, int]:
+    with suppress(Exception):  # torch refuses a bad list, and each message reports for itself
+        if RECORDER.active and (group := RECORDER.groups.known(operations[0].group)):
+            return group.counted_positions()
+    return {}
+
+
+def _expect_wait(work: Any, unwaited: Unwaited) -> None:
+    try:
         _watch_waits(work.__class__)
-        RECORDER.unwaited[work] = (channel, word)
+        RECORDER.unwaited[work] = unwaited
+    except (AttributeError, TypeError) as error:
+        if type(work).__module__.startswith("torch."):  # a user's backend may return anything
+            BLIND_SPOTS.add("see ranks wait for an asynchronous call", error)
 
 
 @functools.cache
@@ -127,7 +161,7 @@ def _watch_waits(work_type: Any) -> None:
 
     # pybind11 tells an override from a call of its base by the function's name, and by `self`.
     def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
-        _, word = RECORDER.unwaited.pop(self, ("", 0))
+        word, _ = RECORDER.unwaited.pop(self, (0, ()))
         if not word or not RECORDER.active:
             return original_wait(self, *args, **kwargs)
         RECORDER.write(word | WAITING)

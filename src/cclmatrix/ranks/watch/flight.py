@@ -1,30 +1,25 @@
-"""Read torch's Flight Recorder, the backends' own record of their latest collectives."""
+"""Read torch's Flight Recorder, the backends' own record of their latest calls."""
 
 from __future__ import annotations
 
-import json
 import math
-import os
 import re
-import sys
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from cclmatrix.ranks.watch.calls import Call
+from cclmatrix.ranks.watch import torch_api
+from cclmatrix.ranks.watch.calls import Call, Site, users_site
 from cclmatrix.ranks.watch.lanes import BackendLane, Group
+from cclmatrix.ranks.watch.torch_api import BackendTraits
 
-_DUMPERS = {
-    "gloo": "_dump_fr_trace_json",
-    "nccl": "_dump_nccl_trace_json",
-    "xccl": "_dump_xccl_trace_json",
-}
-_SIZE_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _OUR_NAMES = {
     "_all_gather_base": "all_gather",
     "_reduce_scatter_base": "reduce_scatter",
     "all_reduce_barrier": "barrier",
+    "all_to_all_single": "all_to_all",
 }
 _SAME_INPUTS = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
 _COMPARABLE = (*_SAME_INPUTS, "barrier", "gather", "scatter", "all_to_all")
@@ -39,94 +34,163 @@ _DTYPES = {
     "Byte": "uint8",
 }
 _MESSAGE = re.compile(r"(send|recv) \d+(?:->|<-)(\d+)")
+_MOST_STACKS = 200
+
+_Entry = dict[str, Any]  # as torch writes it
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record:
+class FlightEntry:
     call: Call
-    turn: int  # the recorder's own number, equal on every member
+    sequence: int  # the recorder's own number, equal on every member
     position: int  # as the journal counts
+    created: float  # by the wall clock
+    status_key: tuple[str, str]  # its group's key in `queue_status`
     finished: bool
-    on_device: bool
-
-
-def switched_on(torch_release: tuple[int, int], inherited: Mapping[str, str]) -> dict[str, str]:
-    """The variables that start the recorder where it may be off, unless the user has chosen."""
-    if torch_release >= (2, 13) or any(name in inherited for name in _SIZE_VARIABLES):
-        return {}
-    newer, older = _SIZE_VARIABLES
-    return {newer if torch_release >= (2, 8) else older: "2000"}
+    started: bool  # True where we cannot tell
 
 
 def is_recorded(lane: BackendLane) -> bool:
     """Gloo has no recorder in older releases of torch, and users can turn each one off."""
-    is_off = any(os.environ.get(name) == "0" for name in _SIZE_VARIABLES)
-    return not is_off and bool(_dump(lane.backend, entries=False))
+    return not torch_api.recorder_disabled_by() and bool(lane.backend.flight_record(entries=False))
 
 
 def unknown_call(group: Group, lane: BackendLane) -> Call:
     return Call(name="a collective", channel=lane.channel, members=group.members, group=group.title)
 
 
-def device_backlog(lanes: Iterable[BackendLane]) -> list[tuple[str, str]] | None:
-    """What each group last completed, of those that have more queued. It touches no device."""
-    return [
-        (group, status["last_completed_collective"])
-        for backend in sorted({lane.backend for lane in lanes} - {"gloo"})
-        for group, status in _dump(backend, entries=False).get("pg_status", {}).items()
-        if status["last_completed_collective"] != status["last_enqueued_collective"]
-    ] or None
+def queue_status(lanes: Iterable[BackendLane]) -> dict[tuple[str, str], tuple[int, int, int]]:
+    """The call that each group last queued, started and completed. It touches no device."""
+    return {
+        (backend.name, str(group)): (
+            status["last_enqueued_collective"],
+            status["last_started_collective"],
+            status["last_completed_collective"],
+        )
+        for backend in {lane.backend for lane in lanes if lane.backend.queues}
+        for group, status in backend.flight_record(entries=False).get("pg_status", {}).items()
+    }
 
 
-def read(lanes: Iterable[tuple[Group, BackendLane]], rank: int) -> list[Record]:
-    """The recorded calls of the groups that exist now, oldest first."""
-    by_name = {(lane.backend, group.name): (group, lane) for group, lane in lanes}
-    records = []
-    describe = cache(lambda key, *what: _call(*by_name[key], rank, *what))
-    for backend in {backend for backend, _ in by_name}:
-        for entry in _dump(backend, entries=True).get("entries", ()):
-            owner, _, name = entry["profiling_name"].partition(":")
-            key = (backend, entry["process_group"][0])
-            if owner != backend or key not in by_name:
+def read(
+    lanes: Iterable[tuple[Group, BackendLane]], rank: int, *, with_sites: bool = False
+) -> list[FlightEntry]:
+    """The recorded calls of the groups that exist now, oldest first for each group.
+
+    On a GPU this queries events, so it must not run during a graph capture.
+    """
+    by_backend: dict[BackendTraits, dict[str, tuple[Group, BackendLane]]] = {}
+    for group, lane in lanes:
+        by_backend.setdefault(lane.backend, {})[group.name] = group, lane
+    found: list[FlightEntry] = []
+    for backend, by_name in by_backend.items():
+        entries = backend.flight_record(entries=True).get("entries", [])
+        if with_sites and backend.queues:
+            _add_stacks(entries, backend)
+        by_group: dict[str, list[_Entry]] = {}
+        for entry in entries:
+            if entry["profiling_name"].startswith(f"{backend.name}:"):
+                by_group.setdefault(entry["process_group"][0], []).append(entry)
+        has_overflowed = bool(entries) and entries[0]["record_id"] > 0
+        for name in by_name.keys() & by_group.keys():
+            group, lane = by_name[name]
+            # An earlier group may have had the same name.
+            own = [
+                entry for entry in by_group[name] if entry["time_created_ns"] >= group.created_ns
+            ]
+            found += reversed(list(_newest_first(own, group, lane, rank, has_overflowed)))
+    return found
+
+
+def _add_stacks(entries: list[_Entry], backend: BackendTraits) -> None:
+    """The host has moved on from a queued call, so only the recorder knows its line."""
+    unfinished = {entry["record_id"]: entry for entry in entries if not entry["retired"]}
+    if 0 < len(unfinished) <= _MOST_STACKS:
+        for entry in backend.flight_record(entries=True, unfinished_stacks=True)["entries"]:
+            unfinished.get(entry["record_id"], {})["frames"] = entry.get("frames", ())
+
+
+def _newest_first(
+    entries: list[_Entry], group: Group, lane: BackendLane, rank: int, has_overflowed: bool
+) -> Iterator[FlightEntry]:
+    """Torch does not number the messages between two ranks, so we count back from our latest."""
+    backend, is_hooked = lane.backend, lane.backend.is_hooked
+    describe = cache(lambda *what: _call(group, lane, rank, *what))
+    later_messages: Counter[str] = Counter()
+    batch: _Entry = {}
+    for index, entry in reversed(list(enumerate(entries))):
+        name = entry["profiling_name"].partition(":")[2]
+        before = entries[max(index - 1, 0)]
+        if name == "coalesced" and before["is_p2p"] and before["op_id"] == entry["op_id"]:
+            batch = entry  # it alone has the state of the batch of messages before it
+            continue
+        dtype = next(iter(entry["input_dtypes"] or entry["output_dtypes"]), None)
+        count = sum(map(math.prod, entry["input_sizes"] or entry["output_sizes"]))
+        call = describe(name, dtype, count, _site(entry))
+        mark = group.marks and group.marks.find(entry["op_id"]) if is_hooked else None
+        progress = entry
+        if call.is_message:
+            if not backend.queues:  # Gloo blocks in wait(), which the wrappers see
                 continue
-            group, lane = by_name[key]
-            if entry["time_created_ns"] < group.created_ns:  # an earlier group of the same name
-                continue
-            dtype = next(iter(entry["input_dtypes"]), None)
-            turn, on_device = entry["collective_seq_id"], backend != "gloo"
-            call = describe(key, name, dtype, sum(map(math.prod, entry["input_sizes"])))
-            position = turn if on_device else entry["op_id"] - lane.messages
-            if call.is_message:  # we cannot tell which, but the latest cannot have finished either
-                position = max(group.message_lane(call.members, 0, lane).reached, 1)
-            finished = entry["retired"] or entry["state"] == "completed"
-            records.append(
-                Record(
-                    call=call, turn=turn, position=position, finished=finished, on_device=on_device
-                )
-            )
-    return records
+            sent = group.message_lane(call.members, 0, lane).reached
+            position = max(sent - later_messages[call.channel], 1)
+            later_messages[call.channel] += 1
+            progress = batch if batch.get("p2p_seq_id") == entry["p2p_seq_id"] else entry
+        elif mark:
+            position = mark.position
+        elif backend.queues or is_hooked:
+            position = entry["collective_seq_id"]
+        else:
+            position = entry["op_id"] - lane.messages
+        finished = progress["retired"] or progress["state"] == "completed"
+        if finished or (has_overflowed and index == 0):  # an older one may have started
+            started = True
+        elif mark and mark.event:
+            started = mark.event.query()
+        else:
+            started = not lane.reports_starts or progress["state"] != "scheduled"
+        yield FlightEntry(
+            call=call,
+            sequence=entry["collective_seq_id"],
+            position=position,
+            created=entry["time_created_ns"] / 1e9,
+            status_key=(backend.name, str(entry["pg_id"])),
+            finished=finished,
+            started=started,
+        )
+
+
+def _site(entry: _Entry) -> Site | None:
+    return users_site(
+        Site(frame["filename"], frame["line"], frame["name"]) for frame in entry.get("frames", ())
+    )
 
 
 def _call(
-    group: Group, lane: BackendLane, rank: int, name: str, dtype: str | None, count: int
+    group: Group,
+    lane: BackendLane,
+    rank: int,
+    name: str,
+    dtype: str | None,
+    count: int,
+    site: Site | None,
 ) -> Call:
     name, members, channel = _OUR_NAMES.get(name, name), group.members, lane.channel
     if message := _MESSAGE.fullmatch(name):
         name, other = message[1], group.members[int(message[2])]
         members = (rank, other) if name == "send" else (other, rank)
         channel = group.message_lane(members, 0, lane).channel
+    elif name.startswith("recv"):  # from any source
+        name = "recv"
+    has_size = name in _SAME_INPUTS or bool(message)
     return Call(
         name=name,
         channel=channel,
         members=members,
         group=group.title,
-        dtype=_DTYPES.get(dtype, dtype.lower()) if dtype and name in _SAME_INPUTS else None,
-        count=count if name in _SAME_INPUTS else None,
+        dtype=_DTYPES.get(dtype, dtype.lower()) if dtype and has_size else None,
+        count=count if has_size else None,
         comparable=name in _COMPARABLE,
+        queued=lane.backend.queues,
+        site=site,
     )
-
-
-def _dump(backend: str, *, entries: bool) -> dict[str, Any]:
-    dumper = getattr(sys.modules["torch._C._distributed_c10d"], _DUMPERS[backend], None)
-    dumped: dict[str, Any] = json.loads(dumper(includeCollectives=entries)) if dumper else {}
-    return dumped

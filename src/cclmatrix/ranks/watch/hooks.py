@@ -7,34 +7,43 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from cclmatrix.ranks.watch import collectives, life_cycle
+from cclmatrix.ranks.watch import collectives, life_cycle, torch_api
+from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
 from cclmatrix.ranks.watch.recorder import RECORDER
 
 
 @functools.cache  # once in a process and its forks
 def install() -> None:
-    _after_import("torch.distributed.distributed_c10d", _wrap)
-    _after_import("torch._dynamo", _hide_from_compiler)
+    _after_import(torch_api.C10D, _wrap)
+    _after_import(torch_api.COMPILER, _hide_from_compiler)
+    _after_import("torch.cuda.graphs", functools.partial(_follow_captures, "CUDAGraph"))
+    _after_import("torch.xpu.graphs", functools.partial(_follow_captures, "XPUGraph"))
     # A rank's own children, DataLoader workers say, are not ranks.
     os.register_at_fork(after_in_child=lambda: setattr(RECORDER, "active", False))
 
 
 def _wrap(c10d: ModuleType) -> None:
-    collectives.wrap(c10d)
-    life_cycle.wrap(c10d)
+    with BLIND_SPOTS.guard("wrap torch's collectives"):
+        collectives.wrap(c10d)
+    with BLIND_SPOTS.guard("wrap the functions that make and destroy groups"):
+        life_cycle.wrap(c10d)
     RECORDER.c10d = c10d
     RECORDER.activate_when_ready()
 
 
-def _hide_from_compiler(dynamo: Any) -> None:
+def _hide_from_compiler(_: ModuleType) -> None:
     """torch.compile passes over torch.distributed's frames, and should pass over ours."""
-    with suppress(AttributeError):
-        dynamo.trace_rules.add(__package__)
+    if skip := torch_api.find(torch_api.SKIP_IN_COMPILER):
+        skip(__package__)
+
+
+def _follow_captures(graph_type: str, graphs: ModuleType) -> None:
+    with BLIND_SPOTS.guard("pause during a graph capture"):
+        RECORDER.captures.follow(getattr(graphs, graph_type))
 
 
 def _after_import(name: str, action: Callable[[ModuleType], None]) -> None:

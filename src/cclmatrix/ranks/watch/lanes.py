@@ -6,21 +6,25 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from cclmatrix.ranks.watch import torch_api
 from cclmatrix.ranks.watch.arguments import Arguments
+from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
 from cclmatrix.ranks.watch.calls import DEFAULT_GROUP, Call, Site
-
-_BACKENDS_THAT_COUNT = ("gloo", "nccl", "xccl")
+from cclmatrix.ranks.watch.device import StartMarks
+from cclmatrix.ranks.watch.torch_api import BackendTraits
 
 
 class BackendLane:
     """Positions from the backend's own counter, which includes collectives issued from C++."""
 
-    def __init__(self, channel: str, backend: str, counter: Callable[[], int]) -> None:
+    def __init__(self, channel: str, backend: BackendTraits, counter: Callable[[], int]) -> None:
         self.channel = channel
         self.backend = backend
         self.counter = counter
+        self.reports_starts = False  # whether its recorder says when the device starts a call
         self.messages = 0  # Gloo counts them too, though only two ranks take part
         self.accounted = 0  # the counter when we last looked
         self.has_native_calls = False  # calls that we did not see, since the last report
@@ -77,6 +81,7 @@ class Group:
     members: tuple[int, ...]
     created_ns: int
     by_device: dict[str, BackendLane]
+    marks: StartMarks | None = None
     _counted: dict[str, CountedLane] = field(default_factory=dict)
     _takes_any_source: set[int] = field(default_factory=set)  # by tag
 
@@ -116,12 +121,16 @@ class Group:
             sends=self._by_member(given.sends),
             receives=self._by_member(given.receives),
             comparable=comparable,
+            queued=bool(backend and backend.backend.queues) and name != "monitored_barrier",
             via=via,
             site=site,
         )
 
     def message_lane(self, ends: object, tag: int, backend: BackendLane | None) -> CountedLane:
         return self._counted_lane(f"{ends}:{tag}", backend)
+
+    def counted_positions(self) -> dict[str, int]:
+        return {lane.channel: lane.reached for lane in list(self._counted.values())}
 
     def _backend_lane(self, on_cpu: bool | None) -> BackendLane | None:
         lanes = {
@@ -137,7 +146,7 @@ class Group:
 
     def _counted_lane(self, key: str, backend: BackendLane | None) -> CountedLane:
         if key not in self._counted:
-            disturbed = backend if backend and backend.backend == "gloo" else None
+            disturbed = backend if backend and not backend.backend.queues else None
             self._counted[key] = CountedLane(f"{self.channel}:{key}", disturbed)
         return self._counted[key]
 
@@ -155,67 +164,134 @@ class Groups:
         self._size = size
         self._known: dict[Any, Group] = {}
         self._creations: Counter[str] = Counter()  # torch gives a name again after a destroy
-        self._created_ns: dict[str, int] = {}
+        self._origins: dict[str, tuple[int, Site | None]] = {}  # by name: when and where
 
-    def creating(self, name: str, members: tuple[int, ...]) -> str:
+    def creating(self, name: str, members: tuple[int, ...], site: Site | None) -> str:
         """Note a new group, and return its channel."""
         self._creations[f"{name}{members}"] += 1
-        self._created_ns[name] = time.time_ns()
+        self._origins[name] = time.time_ns(), site
         return self._channel(name, members)
 
+    def known(self, group: Any) -> Group | None:
+        return self._known.get(self._c10d.GroupMember.WORLD if group is None else group)
+
     def find(self, group: Any) -> Group | None:
-        """None in a world that is not the one we started: torch's fake backend makes those."""
-        default = self._c10d._get_default_group()
+        """None outside the group, and in a world that is not the one we started."""
+        default = self._c10d.GroupMember.WORLD
         group = default if group is None else group
         if group not in self._known:
+            if default is None or group == self._c10d.GroupMember.NON_GROUP_MEMBER:
+                return None
             ours = (default.rank(), default.size()) == (self._rank, self._size)
             if not ours or self._c10d.get_backend(group) == "fake":
                 return None
             self._known[group] = self._learn(group, is_default=group is default)
+            self._tell_apart(self._known[group].members, default)
         return self._known[group]
 
     def all(self) -> list[Group]:
         if not self._c10d.is_initialized():
             return []
-        groups = map(self.find, list(self._c10d._world.pg_group_ranks))
-        return [group for group in groups if group]
+        live = torch_api.find(torch_api.LIVE_GROUPS)
+        groups = map(self.find, list([None, *self._known] if live is None else live))
+        return list({id(group): group for group in groups if group}.values())
 
     def forget_destroyed(self) -> None:
         """Our references would keep their connections open."""
-        alive = self._c10d._world.pg_map
-        self._known = {group: known for group, known in self._known.items() if group in alive}
+        for group in list(self._known):
+            try:
+                self._c10d.get_backend(group)
+            except (ValueError, RuntimeError):  # torch no longer knows it
+                if marks := self._known.pop(group).marks:
+                    marks.close()
 
     def _channel(self, name: str, members: tuple[int, ...]) -> str:
         return f"{name}.{self._creations[f'{name}{members}']}.{hash(members):x}"
 
     def _learn(self, group: Any, *, is_default: bool) -> Group:
-        name = self._c10d._world.pg_names[group]
+        name = torch_api.group_name(group)
         members = tuple(map(int, self._c10d.get_process_group_ranks(group)))
         channel = self._channel(name, members)
-        lanes: dict[str, BackendLane] = {}
-        by_device = {}
-        # A backend written in Python replaces the whole group, and has no devices.
-        for device in group._device_types:
-            backend = group._get_backend(device)
-            kind = backend.name()
-            if kind in _BACKENDS_THAT_COUNT and type(group) is self._c10d.ProcessGroup:
-                lane = BackendLane(
-                    f"{channel}:{kind}", kind, backend._get_sequence_number_for_group
-                )
-                by_device[device.type] = lanes.setdefault(kind, lane)
+        by_device: dict[str, BackendLane] = {}
+        with BLIND_SPOTS.guard(torch_api.SEE_NATIVE_CALLS):
+            by_device = _backend_lanes(group, channel)
+        marks = None
+        if any(lane.backend.queues and lane.backend.is_hooked for lane in by_device.values()):
+            with BLIND_SPOTS.guard(torch_api.SEE_STARTS):
+                marks = StartMarks(group, by_device)
         return Group(
             name=name,
             channel=channel,
-            title=DEFAULT_GROUP if is_default else group_title(members),
+            title=DEFAULT_GROUP if is_default else group_title(members, _description(group)),
             members=members,
-            created_ns=self._created_ns.get(name, 0),
+            created_ns=self._origins.get(name, (0, None))[0],
             by_device=by_device,
+            marks=marks,
         )
 
+    def _tell_apart(self, members: tuple[int, ...], default: Any) -> None:
+        """Number the groups that would have the same title, and say where each was made."""
+        by_title: dict[str, list[Group]] = {}
+        for group, known in self._known.items():
+            if known.members == members and group is not default:
+                by_title.setdefault(group_title(members, _description(group)), []).append(known)
+        for title, alike in by_title.items():
+            for number, known in enumerate(alike if len(alike) > 1 else (), 1):
+                _, site = self._origins.get(known.name, (0, None))
+                origin = f" from {Path(site.file).name}:{site.line}" if site else ""
+                known.title = f"{title} no. {number}{origin}"
 
-def group_title(members: tuple[int, ...]) -> str:
+
+def _backend_lanes(group: Any, channel: str) -> dict[str, BackendLane]:
+    """By device type. One backend may serve several."""
+    lanes: dict[str, BackendLane | None] = {}
+    by_device = {}
+    for device, backend in torch_api.backends_of(group).items():
+        name = backend.name()
+        if name not in lanes:
+            lanes[name] = _backend_lane(backend, f"{channel}:{name}")
+        if lane := lanes[name]:
+            by_device[device] = lane
+    return by_device
+
+
+def _backend_lane(backend: Any, channel: str) -> BackendLane | None:
+    traits = torch_api.FOLLOWED_BACKENDS.get(backend.name())
+    if traits is None:
+        if torch_api.is_torchs_own(backend):
+            task = f"{torch_api.SEE_NATIVE_CALLS} with the backend '{backend.name()}'"
+            BLIND_SPOTS.add(task, "it does not know that backend")
+        return None
+    counter = torch_api.find(torch_api.SEQUENCE_NUMBER, backend)
+    if counter is None:
+        return None
+    counter()  # it may raise, which must not happen first inside the script's own call
+    lane = BackendLane(channel, traits, counter)
+    if traits.queues:
+        if variable := torch_api.recorder_disabled_by():
+            BLIND_SPOTS.add(
+                torch_api.SEE_NATIVE_CALLS, f"{variable}=0 turns the Flight Recorder off"
+            )
+        elif traits.name == "nccl":
+            with BLIND_SPOTS.guard(torch_api.SEE_STARTS):
+                if enable_timing := torch_api.find(torch_api.NCCL_ENABLE_TIMING, backend):
+                    enable_timing()
+                    lane.reports_starts = True
+    return lane
+
+
+def _description(group: Any) -> str | None:
+    try:
+        description = str(group.group_desc)
+    except (AttributeError, RuntimeError):  # a backend written in Python may have none
+        return None
+    return None if description in ("", "undefined") else description
+
+
+def group_title(members: tuple[int, ...], description: str | None = None) -> str:
     shown = [*members[:3], "...", members[-1]] if len(members) > 6 else members
-    return f"group [{', '.join(map(str, shown))}]"
+    name = f"group '{description}'" if description else "group"
+    return f"{name} [{', '.join(map(str, shown))}]"
 
 
 def _reduce_op_name(op: Any) -> str | None:

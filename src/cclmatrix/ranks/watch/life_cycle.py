@@ -7,9 +7,11 @@ import inspect
 import itertools
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
+from cclmatrix.ranks.watch import torch_api
+from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
 from cclmatrix.ranks.watch.calls import (
     DEFAULT_GROUP,
     DESTROY,
@@ -18,7 +20,7 @@ from cclmatrix.ranks.watch.calls import (
     destroy_channel,
 )
 from cclmatrix.ranks.watch.lanes import group_title
-from cclmatrix.ranks.watch.recorder import RECORDER
+from cclmatrix.ranks.watch.recorder import RECORDER, current_site
 
 __tracebackhide__ = True
 
@@ -29,11 +31,17 @@ _worlds = itertools.count(1)
 def wrap(c10d: Any) -> None:
     contexts: dict[str, Callable[[Given], AbstractContextManager[None]]] = {
         RENDEZVOUS: _joining,
-        "_new_process_group_helper": _connecting,
-        DESTROY: _destroying,
-        "_abort_process_group": _forgetting,
+        NEW_GROUP: _adding,
+        "split_group": _adding,
         "shrink_group": _forgetting,
+        DESTROY: _destroying,
     }
+    for private, context in (
+        (torch_api.CREATE_GROUP, _connecting),
+        (torch_api.ABORT_GROUP, _forgetting),
+    ):
+        if torch_api.find(private):
+            contexts[private.path] = context
     for name, context in contexts.items():
         if hasattr(c10d, name):
             setattr(c10d, name, _surround(getattr(c10d, name), context))
@@ -46,12 +54,18 @@ def _surround(
 
     @functools.wraps(original)
     def surrounded(*args: Any, **kwargs: Any) -> Any:
+        problem = None
         with ExitStack() as stack:
             if RECORDER.active:
-                with suppress(Exception):  # torch judges the arguments, and may rename them
+                try:
                     given = dict(zip(parameters, args, strict=False), **kwargs)
                     stack.enter_context(context(given))
-            return original(*args, **kwargs)
+                except Exception as error:
+                    problem = f"{type(error).__name__}: {error}"
+            result = original(*args, **kwargs)  # if torch refuses it too, the caller was at fault
+        if problem:
+            BLIND_SPOTS.add(f"follow {original.__name__}", problem)
+        return result
 
     return surrounded
 
@@ -59,6 +73,7 @@ def _surround(
 @contextmanager
 def _joining(given: Given) -> Iterator[None]:
     RECORDER.known.clear()
+    RECORDER.bound_device = _device_index(given.get("device_id"))
     port = str(given.get("init_method") or "").partition("?")[0].rpartition(":")[2]
     if (port if port.isdigit() else os.environ.get("MASTER_PORT")) != RECORDER.store_port:
         # The script chose a port of its own, so its rank 0 has to host the store.
@@ -75,15 +90,33 @@ def _joining(given: Given) -> Iterator[None]:
         position=next(_worlds),
     ):
         yield
-    with suppress(Exception):
+    _find_new_groups()
+    with BLIND_SPOTS.guard("tell which backend was started"):
         RECORDER.outbox.send({"type": "joined", "backend": RECORDER.c10d.get_backend_config()})
+
+
+def _device_index(device: Any) -> int | None:
+    return device if isinstance(device, int) else getattr(device, "index", None)
+
+
+@contextmanager
+def _adding(_: Given) -> Iterator[None]:
+    yield
+    _find_new_groups()
+
+
+def _find_new_groups() -> None:
+    """Now, because their first call may come from C++."""
+    with RECORDER.lock, BLIND_SPOTS.guard("follow some groups"):
+        RECORDER.groups.all()
+        RECORDER.known.clear()  # a new group can change the title of an older one
 
 
 def _connecting(given: Given) -> AbstractContextManager[None]:
     subgroup = tuple(map(int, given["global_ranks_in_group"]))  # empty for the default group
     with RECORDER.lock:
         members = subgroup or tuple(range(RECORDER.size))
-        channel = RECORDER.groups.creating(given["group_name"], members)
+        channel = RECORDER.groups.creating(given["group_name"], members, current_site())
         if RECORDER.rank not in subgroup or RECORDER.groups.find(None) is None:
             return nullcontext()
     return RECORDER.meeting(NEW_GROUP, channel=channel, members=members, group=group_title(members))
@@ -113,5 +146,5 @@ def _forgetting(_: Given) -> Iterator[None]:
     try:
         yield
     finally:
-        with RECORDER.lock:
+        with RECORDER.lock, BLIND_SPOTS.guard("follow some groups"):
             RECORDER.groups.forget_destroyed()

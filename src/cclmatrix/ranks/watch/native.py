@@ -7,38 +7,51 @@ which is slow, only when the rank seems stuck, when asked, and now and then in b
 from __future__ import annotations
 
 import _thread
+import math
 import os
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Callable
 from time import monotonic, sleep  # bound now: tests on a rank may replace them
+from time import time as wall_clock
 
 from cclmatrix.ranks import processes
-from cclmatrix.ranks.link import Outbox
+from cclmatrix.ranks.link import Message, Outbox
 from cclmatrix.ranks.watch import flight
+from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
 from cclmatrix.ranks.watch.calls import Call, is_standard_library, is_torch
-from cclmatrix.ranks.watch.journal import POSITION_SHIFT, Journal
+from cclmatrix.ranks.watch.device import gpu_in_use
+from cclmatrix.ranks.watch.flight import FlightEntry
+from cclmatrix.ranks.watch.journal import Journal
 from cclmatrix.ranks.watch.lanes import BackendLane, Group
 from cclmatrix.ranks.watch.recorder import Recorder, current_site
+from cclmatrix.ranks.watch.torch_api import SEE_NATIVE_CALLS
 
 _TICK_SECONDS = 0.1
 _HISTORY_SHARE = 0.005  # of the run time, at most, for reading history while all is well
 _BUSY_SHARE = 0.1  # of a core; a process that waits uses less
+_VERDICT_SECONDS = 1.5  # for which the answer to a survey stands
+_LOOK_SECONDS = (0.3, 2.0)  # the least and the most between two looks at a stalled device
+
+_Lanes = list[tuple[Group, BackendLane]]
 
 
-class _Stillness:
-    """For how long something has stayed the same."""
+class _Stopwatch:
+    """For how long a value has stayed the same. None never does."""
 
     def __init__(self) -> None:
         self._value: object = None
         self._since = 0.0
+        self.seconds = 0.0
 
-    def seconds(self, value: object) -> float:
+    def update(self, value: object) -> float:
         now = monotonic()
         if value is None or value != self._value:
             self._value, self._since = value, now
-        return now - self._since
+        self.seconds = now - self._since
+        return self.seconds
 
 
 class NativeWatch:
@@ -46,65 +59,80 @@ class NativeWatch:
         self._recorder = recorder
         self._outbox = outbox
         self._ring = ring
-        self._patience = min(timeout / 2, 5)  # before a standstill is looked into
+        self._patience = min(timeout / 2, 5)  # before a stall is looked into
         self._main_thread = threading.get_ident()
-        self._surveys = 0
-        self._host, self._device = _Stillness(), _Stillness()
-        self._examined_at: float | None = None  # this standstill
+        self._surveys, self._surveyed_at = 0, -math.inf
+        self._host, self._devices = _Stopwatch(), _Stopwatch()
+        self._queues: dict[tuple[str, str], _Stopwatch] = defaultdict(_Stopwatch)  # by group
+        self._looked_at = 0.0  # when a stall was last looked into
+        self._next_look: float | None = None  # while there are calls on the device
+        self._has_reported = False  # calls that the supervisor takes for stalled
+        self._excused_at: dict[tuple[str, int], float] = {}  # when a queued call last did not count
         self._cpu_seconds = time.process_time()
         self._history_due = monotonic() + 2
         self._reported_up_to: dict[str, int] = {}  # by channel
         self._running = True
 
     def start(self) -> None:
-        self._recorder.before_destroy = self._report_native_calls
+        self._recorder.before_destroy = lambda: self._guarded(self._report_native_calls)
         _thread.start_new_thread(self._watch, ())  # scripts join what threading.enumerate() lists
 
     def finish(self, *, failed: bool) -> None:
-        with suppress(Exception):
-            self._report() if failed else self._report_native_calls()
+        if failed:
+            self._report_gpu()
+        self._guarded(self._report_history if failed else self._report_native_calls)
 
     def stop(self) -> None:
         """A thread that is inside torch while Python shuts down aborts the process."""
         with self._recorder.lock:
             self._running = False
+            for group in self._recorder.groups.all() if self._recorder.active else ():
+                if group.marks:
+                    group.marks.close()
 
     def _watch(self) -> None:
-        while True:
+        while self._running:
             sleep(_TICK_SECONDS)
             self._ring.beat()
-            # The main thread makes and destroys groups meanwhile; the next tick sees them whole.
-            with self._recorder.lock, suppress(Exception):
-                if not self._running:
-                    return
-                self._tick()
+            self._guarded(self._tick)
+
+    def _guarded(self, action: Callable[[], object]) -> None:
+        with self._recorder.lock, BLIND_SPOTS.guard(SEE_NATIVE_CALLS):
+            if self._running:
+                try:
+                    action()
+                except Exception:  # another thread may have been destroying a group just then
+                    action()
+
+    def _lanes(self) -> _Lanes:
+        groups = self._recorder.groups.all() if self._recorder.active else []
+        return [(group, lane) for group in groups for lane in set(group.by_device.values())]
 
     def _tick(self) -> None:
-        lanes = [lane for _, lane in self._lanes()]
-        on_host = self._host.seconds(self._blocked_at(lanes) if lanes else None)
-        on_device = self._device.seconds(flight.device_backlog(lanes))
-        still, now = max(on_host, on_device), monotonic()
-        is_asked, self._surveys = self._surveys != self._ring.surveys, self._ring.surveys
-        if self._examined_at is not None and now - still > self._examined_at:
-            self._examined_at = None
+        lanes = self._lanes()
+        on_host = self._host.update(self._blocked_at(lanes) if lanes else None)
+        on_device = self._seconds_without_progress(lanes)
+        now, surveys = monotonic(), self._ring.surveys
+        stalled = [seconds for seconds in (on_host, *on_device) if seconds >= self._patience]
+        is_new = bool(stalled) and now - min(stalled) > self._looked_at
+        is_due = bool(stalled) and self._next_look is not None and now >= self._next_look
+        if surveys != self._surveys:
+            self._report_stall(lanes)
+            self._report_gpu()
+            self._outbox.send({"type": "surveyed"})
+            self._surveys, self._surveyed_at = surveys, now
+        elif is_new or is_due:
+            self._report_stall(lanes)
+        elif now < self._surveyed_at + _VERDICT_SECONDS:
+            return  # torch's status may still change, though nothing moves
+        elif self._has_reported and now - max(on_host, *on_device) > self._looked_at:
+            self._has_reported = False  # everything has moved since
             self._outbox.send({"type": "stall", "calls": []})
-        is_new = still >= self._patience and self._examined_at is None
-        # Work on a device that was excused as asynchronous may have been waited for since.
-        is_due = on_device >= self._patience and now - (self._examined_at or now) >= 1
-        if is_new or is_due or is_asked:
-            self._examined_at = now
-            self._report_stall(still if is_new else 0, on_host=on_host > 0, on_device=on_device > 0)
-            if is_asked:
-                self._outbox.send({"type": "surveyed"})
         elif now >= self._history_due:
             self._report_native_calls()
             self._history_due = now + max(2, (monotonic() - now) / _HISTORY_SHARE)
 
-    def _lanes(self) -> list[tuple[Group, BackendLane]]:
-        groups = self._recorder.groups.all() if self._recorder.active else []
-        return [(group, lane) for group in groups for lane in set(group.by_device.values())]
-
-    def _blocked_at(self, lanes: list[BackendLane]) -> object:
+    def _blocked_at(self, lanes: _Lanes) -> object:
         """Where the main thread is, if it may be waiting for a collective in C++."""
         before, self._cpu_seconds = self._cpu_seconds, _cpu_seconds(self._main_thread)
         frame = sys._current_frames()[self._main_thread]
@@ -116,69 +144,136 @@ class NativeWatch:
         on_a_lock = processes.waits_on_a_lock(os.getpid())
         if not (is_torch(file) if on_a_lock is None else on_a_lock):
             return None
-        return id(frame), frame.f_lasti, [lane.counter() for lane in lanes]
+        return id(frame), frame.f_lasti, [lane.counter() for _, lane in lanes]
+
+    def _seconds_without_progress(self, lanes: _Lanes) -> list[float]:
+        """For all devices together, and for each group that has calls queued.
+
+        Torch counts messages and collectives apart but keeps one status for both, so a group
+        that seems to have nothing queued may have. The first figure covers that.
+        """
+        queueing = [(group, lane) for group, lane in lanes if lane.backend.queues]
+        status = flight.queue_status(lane for _, lane in queueing)
+        issued = [(lane.counter(), group.counted_positions()) for group, lane in queueing]
+        seconds = [self._devices.update((status, issued) if queueing else None)]
+        for key, (enqueued, started, completed) in status.items():
+            still = self._queues[key].update((started, completed))
+            if enqueued != completed:
+                seconds.append(still)
+        return seconds
+
+    def _report_gpu(self) -> None:
+        with BLIND_SPOTS.guard("tell which GPU a rank uses"):
+            if not self._recorder.captures and (gpu := gpu_in_use(self._recorder.bound_device)):
+                self._outbox.send({"type": "gpu", "gpu": gpu})
 
     def _report_native_calls(self) -> None:
-        with self._recorder.lock, suppress(Exception):
-            lanes = [lane for _, lane in self._lanes()]
-            if any(lane.has_native_calls or lane.counter() != lane.accounted for lane in lanes):
-                self._report()
+        lanes = [lane for _, lane in self._lanes()]
+        if any(lane.has_native_calls or lane.counter() != lane.accounted for lane in lanes):
+            self._report_history()
 
-    def _report(self) -> list[flight.Record]:
+    def _report_history(self, *, with_sites: bool = False) -> list[FlightEntry]:
         """Send how far each backend has come, and the calls that are new since the last time."""
-        with self._recorder.lock:
-            lanes = self._lanes()
-            records = flight.read(lanes, self._recorder.rank)
-            news: dict[Call, list[tuple[int, int]]] = {}
-            for record in records:
-                call = record.call
-                if call.comparable and record.turn > self._reported_up_to.get(call.channel, 0):
-                    self._reported_up_to[call.channel] = record.turn
-                    news.setdefault(call, []).append((record.turn, record.position))
-            for _, lane in lanes:
-                lane.has_native_calls = False
-            self._outbox.send(
-                {
-                    "type": "history",
-                    "reached": {lane.channel: lane.reached for _, lane in lanes},
-                    "calls": [(call.to_json(), turns) for call, turns in news.items()],
-                }
-            )
-            return records
-
-    def _report_stall(self, seconds: float, *, on_host: bool, on_device: bool) -> None:
-        unwaited = {
-            (channel, word >> POSITION_SHIFT)
-            for channel, word in list(self._recorder.unwaited.values())
-        }
-        oldest: dict[str, tuple[Call, int]] = {}
-        for record in self._report():
-            call = record.call
-            if call.is_message:  # torch does not say which of ours it is
-                is_waited_for = not unwaited
-            else:
-                is_waited_for = (call.channel, record.position) not in unwaited
-            if (
-                not record.finished
-                and is_waited_for
-                and (on_host or (on_device and record.on_device))
-            ):
-                oldest.setdefault(call.channel, (call, record.position))
-        guesses = [
-            (flight.unknown_call(group, lane), lane.reached)
-            for group, lane in self._lanes()
-            if on_host and not flight.is_recorded(lane)
-            if (lane.channel, lane.reached) not in unwaited
+        lanes = self._lanes()
+        readable = [
+            pair for pair in lanes if not (pair[1].backend.queues and self._recorder.captures)
         ]
+        entries = flight.read(readable, self._recorder.rank, with_sites=with_sites)
+        news: dict[Call, list[tuple[int, int]]] = {}
+        for entry in entries:
+            call = entry.call
+            if call.comparable and entry.sequence > self._reported_up_to.get(call.channel, 0):
+                self._reported_up_to[call.channel] = entry.sequence
+                news.setdefault(call, []).append((entry.sequence, entry.position))
+        for _, lane in readable:
+            lane.has_native_calls = False
+        self._outbox.send(
+            {
+                "type": "history",
+                "reached": {lane.channel: lane.reached for _, lane in lanes},
+                "calls": [(call.to_json(), turns) for call, turns in news.items()],
+            }
+        )
+        return entries
+
+    def _report_stall(self, lanes: _Lanes) -> None:
+        began = monotonic()
+        entries = self._report_history(with_sites=self._ring.surveys != self._surveys)
+        frame = sys._current_frames()[self._main_thread]
+        pending = [entry for entry in entries if not entry.finished]
+        unwaited = {
+            place for _, places in list(self._recorder.unwaited.values()) for place in places
+        }
+        if frame.f_code.co_name == "synchronize" and is_torch(frame.f_code.co_filename):
+            unwaited -= {_place(entry) for entry in pending if entry.call.queued}
+        calls = self._stalled_calls(pending, unwaited)
+        recorded = {entry.call.channel for entry in entries}
+        guesses = [
+            _stalled(flight.unknown_call(group, lane), lane.reached, seconds)
+            for group, lane in lanes
+            if (lane.channel, lane.reached) not in unwaited
+            if (seconds := self._unrecorded_wait(lane, recorded))
+        ]
+        is_queued = bool(self._recorder.captures) or any(entry.call.queued for entry in pending)
         self._outbox.send(
             {
                 "type": "stall",
-                "seconds": seconds,
-                "site": current_site(sys._current_frames()[self._main_thread]),
-                "calls": [(call.to_json(), position) for call, position in oldest.values()],
-                "guesses": [(call.to_json(), position) for call, position in guesses],
+                "site": current_site(frame),
+                "calls": calls,
+                "guesses": guesses,
+                "queue_is_empty": bool(entries) and not is_queued,
             }
         )
+        self._has_reported, self._looked_at = bool(calls or guesses), monotonic()
+        least, most = _LOOK_SECONDS
+        pause = min(max(least, (self._looked_at - began) / _HISTORY_SHARE), most, self._patience)
+        self._next_look = self._looked_at + pause if is_queued else None
+
+    def _stalled_calls(
+        self, pending: list[FlightEntry], unwaited: set[tuple[str, int]]
+    ) -> list[Message]:
+        """The oldest unfinished call of each channel on which the rank waits for any."""
+        now, calls = monotonic(), []
+        waited_for = {entry.call.channel for entry in pending if _place(entry) not in unwaited}
+        # A started call holds up the calls behind it on its stream, whatever their channel.
+        is_held_up = any(not entry.started and _place(entry) not in unwaited for entry in pending)
+        oldest = {entry.call.channel: entry for entry in reversed(pending)}
+        excused_at = {}
+        for entry in sorted(oldest.values(), key=lambda entry: entry.created):
+            counts = entry.call.channel in waited_for or (is_held_up and not entry.call.is_message)
+            if not entry.call.queued:
+                if entry.call.channel in waited_for and self._host.seconds:
+                    calls.append(_stalled(entry.call, entry.position, self._host.seconds))
+                continue
+            place = _place(entry)
+            excused_at[place] = (
+                self._excused_at.get(place, 0.0) if counts and entry.started else now
+            )
+            seconds = min(
+                now - excused_at[place],
+                wall_clock() - entry.created,
+                self._queues[entry.status_key].seconds,
+            )
+            if counts or not entry.started:
+                calls.append(_stalled(entry.call, entry.position, seconds, started=entry.started))
+        self._excused_at = excused_at
+        return calls
+
+    def _unrecorded_wait(self, lane: BackendLane, recorded: set[str]) -> float:
+        """For how long the rank may have been inside a call that the recorder does not hold."""
+        if not lane.backend.queues:
+            return 0.0 if flight.is_recorded(lane) else self._host.seconds
+        # A first call is recorded only once every rank has helped to make the communicator.
+        is_first = lane.reached == 1 and lane.channel not in recorded
+        return self._devices.seconds if is_first and not self._recorder.captures else 0.0
+
+
+def _place(entry: FlightEntry) -> tuple[str, int]:
+    return entry.call.channel, entry.position
+
+
+def _stalled(call: Call, position: int, seconds: float, *, started: bool = True) -> Message:
+    return {"call": call.to_json(), "position": position, "seconds": seconds, "started": started}
 
 
 def _cpu_seconds(thread: int) -> float:

@@ -15,12 +15,16 @@ from typing import Any
 from cclmatrix.ranks.failures import is_peer_error
 from cclmatrix.ranks.link import Outbox
 from cclmatrix.ranks.watch import journal
+from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
 from cclmatrix.ranks.watch.calls import Call, Site, users_site
+from cclmatrix.ranks.watch.device import GraphCaptures
 from cclmatrix.ranks.watch.lanes import Groups, Lane
 
 __tracebackhide__ = True  # pytest leaves this module's frames out of its reports
 
 KnownCall = tuple[Lane, int, object]  # its lane, its number, and what must outlive its key
+# The journal's word for a call (0 for a batch of messages), and the channel and position of each.
+Unwaited = tuple[int, tuple[tuple[str, int], ...]]
 
 
 class Recorder:
@@ -33,8 +37,10 @@ class Recorder:
         self.active = False
         self.lock = threading.RLock()  # held while groups are inspected or forgotten
         self.known: dict[Hashable, KnownCall] = {}
-        # Asynchronous calls that nobody waits for yet: their channel, and their word.
-        self.unwaited: weakref.WeakKeyDictionary[Any, tuple[str, int]] = weakref.WeakKeyDictionary()
+        # By the handle of an asynchronous call that nobody waits for yet.
+        self.unwaited: weakref.WeakKeyDictionary[Any, Unwaited] = weakref.WeakKeyDictionary()
+        self.captures = GraphCaptures(self.lock)
+        self.bound_device: int | None = None  # the `device_id` given to init_process_group
         self.before_destroy: Callable[[], None] = lambda: None
         self._started = False
         self._numbers = itertools.count(1)
@@ -43,6 +49,7 @@ class Recorder:
         self.outbox, self.write = outbox, ring.write
         self.rank, self.size, self.store_port = rank, size, port
         self._started = True
+        BLIND_SPOTS.send_to(outbox)
         self.activate_when_ready()
 
     def activate_when_ready(self) -> None:

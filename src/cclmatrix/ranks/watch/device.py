@@ -1,0 +1,132 @@
+"""What the watch needs to know about GPUs. Nothing here waits for a device or makes a context."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
+from cclmatrix.ranks.watch.torch_api import SEE_STARTS
+
+if TYPE_CHECKING:
+    from cclmatrix.ranks.watch.lanes import BackendLane
+
+_HOOK_ID = 0x63636C  # any number that nobody else uses
+_MARKS = 2048  # more than the Flight Recorder has entries
+
+
+class Mark(NamedTuple):
+    op_id: int
+    position: int
+    event: Any  # recorded on the caller's stream just before the call; None on the CPU
+
+
+class StartMarks:
+    """Tells whether a GPU has come as far as a call, for backends whose recorder does not say.
+
+    A hook on the group puts an event on the stream before each call, those from C++ included.
+    The events are queried only when the device seems stuck.
+    """
+
+    def __init__(self, group: Any, lanes: Mapping[str, BackendLane]) -> None:
+        self._torch = sys.modules["torch"]
+        self._group = group
+        self._lanes = lanes  # by device type
+        self._marks: dict[int, Mark] = {}  # a ring
+        self._events: dict[tuple[int, Any], Any] = {}  # by slot and device, to use again
+        self._device = group.bound_device_id
+        group.register_pre_hook(_HOOK_ID, self._before_call)
+
+    def close(self) -> None:
+        self._group.unregister_pre_hook(_HOOK_ID)
+
+    def find(self, op_id: int) -> Mark | None:
+        mark = self._marks.get(op_id % _MARKS)
+        return mark if mark and mark.op_id == op_id else None
+
+    def _before_call(self, call: Any) -> None:
+        try:
+            op_id = call.op_id
+            device = getattr(call, "device", None) or self._device_of(call)
+            if device is None or device.type not in self._lanes:
+                return
+            slot, event = op_id % _MARKS, None
+            if device.type != "cpu":
+                stream = self._torch.accelerator.current_stream(device)
+                if stream.is_capturing():  # it is not queued now, and torch does not record it
+                    return
+                event = self._events.get((slot, device))
+                if event is None:
+                    event = self._events[slot, device] = self._torch.Event(device)
+                event.record(stream)
+            self._marks[slot] = Mark(op_id, self._lanes[device.type].reached + 1, event)
+        except Exception as error:
+            BLIND_SPOTS.add(SEE_STARTS, error)
+
+    def _device_of(self, call: Any) -> Any:
+        """A barrier has no tensor, and runs where the calls before it did."""
+        if tensors := call.input_tensors or call.output_tensors:
+            self._device = tensors[0].device
+        return self._device
+
+
+class GraphCaptures:
+    """Counts the graph captures in progress. Querying an event, in any thread, would ruin them."""
+
+    def __init__(self, lock: AbstractContextManager[object]) -> None:
+        self._lock = lock  # whoever queries events holds it
+        self._graphs: set[int] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._graphs)
+
+    def follow(self, graph_type: Any) -> None:
+        begin, end = graph_type.capture_begin, graph_type.capture_end
+
+        @functools.wraps(begin)
+        def capture_begin(graph: object, *args: Any, **kwargs: Any) -> Any:
+            with self._lock:
+                result = begin(graph, *args, **kwargs)
+                self._graphs.add(id(graph))
+            return result
+
+        @functools.wraps(end)
+        def capture_end(graph: object, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return end(graph, *args, **kwargs)
+            finally:
+                self._graphs.discard(id(graph))
+
+        graph_type.capture_begin, graph_type.capture_end = capture_begin, capture_end
+
+
+def gpu_in_use(bound_index: int | None) -> dict[str, Any] | None:
+    """The GPU that this rank's collectives run on: the one named, or that holds its tensors."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda is None or not cuda.is_initialized():
+        return None
+    if os.environ.get("NCCL_MULTI_RANK_GPU_ENABLE") == "1":  # sharing is no fault then
+        return None
+    index = bound_index
+    if index is None:
+        used = [each for each in range(cuda.device_count()) if cuda.memory_reserved(each)]
+        index = used[0] if len(used) == 1 else _main_threads_device()
+    if index is None:
+        return None
+    return {
+        "index": index,
+        "uuid": str(cuda.get_device_properties(index).uuid),
+        "is_own": str(index) == os.environ.get("LOCAL_RANK"),
+    }
+
+
+def _main_threads_device() -> int | None:
+    """Each thread has its own current device, so the watch's thread cannot ask for it."""
+    if threading.get_ident() != threading.main_thread().ident:
+        return None
+    return int(sys.modules["torch"].cuda.current_device())
