@@ -13,7 +13,7 @@ pytestmark = pytest.mark.gpu
 
 PROGRAMS = Path(__file__).parent / "programs"
 # A real GPU may take seconds over a first call, which makes the communicator.
-TIMEOUT = float(os.environ.get("GPU_TEST_TIMEOUT", 2))
+TIMEOUT = float(os.environ.get("GPU_TEST_TIMEOUT", 3))
 
 
 def run(tmp_path, program, *arguments, timeout=TIMEOUT, env=None, spawn=False):

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import _make_nccl_premul_sum
 
+from cclmatrix.ranks.watch import torch_api
 from cclmatrix.ranks.world import World
 from cclmatrix.smoke.cases import DTYPES, Case
 from cclmatrix.smoke.guarded import GuardedTensor
@@ -64,7 +64,8 @@ class Trial(ABC):
         """The keyword arguments that every collective takes."""
         options: dict[str, Any] = {"group": self.team.group, "async_op": self.case.mode == "async"}
         if self.case.reduce_op == "premul_sum":
-            options["op"] = _make_nccl_premul_sum(float(PREMUL_FACTOR))
+            premul_sum = torch_api.find(torch_api.PREMUL_SUM) or dist.ReduceOp.PREMUL_SUM
+            options["op"] = premul_sum(float(PREMUL_FACTOR))
         elif self.case.reduce_op:
             options["op"] = getattr(dist.ReduceOp, self.case.reduce_op.upper())
         return options

@@ -10,7 +10,6 @@ import time
 
 import torch
 import torch.distributed as dist
-
 from support.gpus import long_kernel
 
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
