@@ -22,13 +22,12 @@ def run(tmp_path, program, *arguments, timeout=TIMEOUT, env=None, spawn=False):
         setup = launcher.probe(Request(device="cuda", ranks=4, share_gpus=True))
     except TooFewDevices as error:
         pytest.skip(str(error))
-    paths = [str(PROGRAMS.parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
     outcome = launcher.run(
         Script(target=str(PROGRAMS / program), arguments=arguments, spawn=spawn),
         setup,
         Limits(timeout=timeout, deadline=timeout + 60),
         logs=tmp_path,
-        env={"PYTHONPATH": os.pathsep.join(paths), "GLOO_SOCKET_IFNAME": "lo", **(env or {})},
+        env={"GLOO_SOCKET_IFNAME": "lo", **(env or {})},
     )
     if not env:
         assert outcome.blind_spots == ()

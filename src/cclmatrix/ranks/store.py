@@ -21,7 +21,7 @@ def listen(address: str, port: int = 0) -> socket.socket:
 
 def serve(outbox: Outbox, address: str) -> None:
     """Host one world's store, as torchrun's agent does, so that it outlives any rank."""
-    from torch.distributed import TCPStore
+    from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
     listener = listen(address)  # bound once and kept: two runs cannot get the same port
     port = listener.getsockname()[1]
@@ -46,7 +46,7 @@ def share_port(
     outbox: Outbox, address: str, port: int, task: int, own_port: int, seconds: float
 ) -> None:
     """Through the store of torchrun's agent, tell every task where the first one listens."""
-    from torch.distributed import TCPStore
+    from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
     try:
         store = TCPStore(address, port, is_master=False, timeout=timedelta(seconds=seconds))

@@ -6,9 +6,12 @@ SECONDS is longer than the timeout.
 import os
 import sys
 import time
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
+
+sys.path.append(str(Path(__file__).parents[2]))
 from support.gpus import long_kernel
 
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])

@@ -37,7 +37,7 @@ def blame_shared_gpu(world: WorldState, names: Names) -> Finding | None:
     if not shared:
         return None
     sharers = sorted(rank for side in shared for rank in side)
-    facts = "; ".join(f"{names(side)} share GPU {gpus[side[0]].index}" for side in shared)
+    facts = "; ".join(f"{names(side)} share GPU {gpus[side[0]].number}" for side in shared)
     return Finding(
         kind="shared-gpu",
         culprits=[rank for rank in sharers if not gpus[rank].is_own] or sharers,

@@ -104,7 +104,7 @@ def _row(state: RankState, finding: Finding, world: WorldState) -> str:
     waits = world.waits(state)
     site = at(_whereabouts(state, world))
     if finding.kind == "shared-gpu" and state.gpu:
-        return f"on GPU {state.gpu.index}{site}"
+        return f"on GPU {state.gpu.number}{site}"
     if world.is_victim(state):
         failed_in = next(iter(world.occupations(state)), None)
         return f"failed for want of a peer{_inside(failed_in, finding)}{site}"

@@ -30,7 +30,7 @@ class Raised:
 
 
 class Gpu(NamedTuple):
-    index: int  # as the rank numbers them
+    number: int  # as the rank numbers them
     uuid: str
     is_own: bool  # the index is the rank's LOCAL_RANK
 

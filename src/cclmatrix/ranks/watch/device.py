@@ -119,7 +119,7 @@ def gpu_in_use(bound_index: int | None) -> dict[str, Any] | None:
     if index is None:
         return None
     return {
-        "index": index,
+        "number": index,
         "uuid": str(cuda.get_device_properties(index).uuid),
         "is_own": str(index) == os.environ.get("LOCAL_RANK"),
     }

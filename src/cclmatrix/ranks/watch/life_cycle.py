@@ -36,12 +36,10 @@ def wrap(c10d: Any) -> None:
         "shrink_group": _forgetting,
         DESTROY: _destroying,
     }
-    for private, context in (
-        (torch_api.CREATE_GROUP, _connecting),
-        (torch_api.ABORT_GROUP, _forgetting),
-    ):
-        if torch_api.find(private):
-            contexts[private.path] = context
+    if torch_api.find(torch_api.CREATE_GROUP):
+        contexts[torch_api.CREATE_GROUP.path] = _connecting
+    if torch_api.find(torch_api.ABORT_GROUP):
+        contexts[torch_api.ABORT_GROUP.path] = _forgetting
     for name, context in contexts.items():
         if hasattr(c10d, name):
             setattr(c10d, name, _surround(getattr(c10d, name), context))
