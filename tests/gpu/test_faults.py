@@ -7,9 +7,9 @@ import pytest
 from support.ranks import shared_launcher
 from support.scripts import verdict
 
-from cclmatrix.ranks.spec import Limits, Request, Script, TooFewDevices
+from cclmatrix.ranks.spec import Limits, Request, Script
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.gpu(4)
 
 PROGRAMS = Path(__file__).parent / "programs"
 # A real GPU may take seconds over a first call, which makes the communicator.
@@ -18,10 +18,7 @@ TIMEOUT = float(os.environ.get("GPU_TEST_TIMEOUT", 3))
 
 def run(tmp_path, program, *arguments, timeout=TIMEOUT, env=None, spawn=False):
     launcher = shared_launcher()
-    try:
-        setup = launcher.probe(Request(device="cuda", ranks=4, share_gpus=True))
-    except TooFewDevices as error:
-        pytest.skip(str(error))
+    setup = launcher.probe(Request(device="cuda", ranks=4, share_gpus=True))
     outcome = launcher.run(
         Script(target=str(PROGRAMS / program), arguments=arguments, spawn=spawn),
         setup,
@@ -85,6 +82,7 @@ def test_the_rank_at_fault_is_named(tmp_path, fault):
     assert [phrase for phrase in phrases if phrase not in text] == [], text
 
 
+@pytest.mark.gpu(4, shared=False)
 @pytest.mark.parametrize(
     ("fault", "culprits", "words"),
     [
@@ -93,8 +91,6 @@ def test_the_rank_at_fault_is_named(tmp_path, fault):
     ],
 )
 def test_ranks_on_one_gpu_are_named(tmp_path, fault, culprits, words):
-    if shared_launcher().probe(Request(device="cuda")).ranks < 4:
-        pytest.skip("needs 4 GPUs")
     outcome = run(tmp_path, "faulty.py", fault, timeout=30)
     assert verdict(outcome) == ("shared-gpu", culprits, False), outcome.diagnosis.text
     assert words in outcome.diagnosis.summary
