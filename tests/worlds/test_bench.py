@@ -11,7 +11,7 @@ from cclmatrix.ranks.spec import Entry
 from cclmatrix.smoke.sweep import COLLECTIVES, Sweep, Timings
 from cclmatrix.worlds.bench_report import Baseline
 
-BRIEFLY = ("-n", "2", "-w", "1", "--ranks=3")
+BRIEFLY = ("-n", "2", "-w", "1", "-g", "3")
 BUS_FACTORS = {
     "all_reduce": 4 / 3,
     **dict.fromkeys(("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter"), 2 / 3),
@@ -52,11 +52,40 @@ def test_sizes_and_bandwidths_are_counted_as_in_nccl_tests(saved):
     assert [row["collective"] for row in rows[::2]] == list(BUS_FACTORS)
     for row in rows[::2]:
         is_chunked = BUS_FACTORS[row["collective"]] == 2 / 3
-        assert (row["size"], row["count"]) == ((1020, 170) if is_chunked else (1024, 512))
+        assert (row["size"], row["count"]) == ((1008, 168) if is_chunked else (1024, 512))
     for row in rows:
         assert row["algbw"] == pytest.approx(row["size"] / (row["time_us"] / 1e6) / 1e9)
         assert row["busbw"] == pytest.approx(row["algbw"] * BUS_FACTORS[row["collective"]])
         assert row["wrong"] == 0
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "ranks", "expected"),
+    [
+        (2**20, "float32", 3, [(1048560, 87380)]),
+        (2**20, "int8", 6, [(1048512, 174752)]),
+        (2**20, "float64", 8, [(2**20, 2**14)]),
+        (64, "float32", 4, [(64, 4)]),
+        (63, "float32", 4, []),
+    ],
+)
+def test_a_chunk_is_a_multiple_of_16_bytes(size, dtype, ranks, expected):
+    points = sweep("all_gather", size, dtype).points(ranks)
+    assert [(point.size, point.count) for point in points] == expected
+
+
+def test_a_saved_run_with_unaligned_chunks_is_still_compared(saved, tmp_path):
+    row = {**saved[1]["measurements"][2], "size": 1020, "count": 170}
+    path = tmp_path / "before.json"
+    path.write_text(json.dumps({**saved[1], "measurements": [row]}))
+    points = sweep("all_gather", 1024, "float16").points(3)
+    assert list(Baseline.load(path, threshold=10, ranks=3, points=points).measurements) == points
+
+
+def test_g_counts_the_ranks_of_each_task_of_a_launcher():
+    task = {"RANK": "0", "WORLD_SIZE": "4", "MASTER_ADDR": "localhost", "MASTER_PORT": "1"}
+    result = CliRunner().invoke(main, ["bench", "-g", "2", "--ranks", "2"], env=task)
+    assert "-g 2 makes 8 ranks here" in result.output
 
 
 def test_the_columns_are_those_of_nccl_tests(saved):
@@ -125,6 +154,7 @@ def test_a_saved_run_that_cannot_be_compared_is_refused(saved, tmp_path, change,
         ("-b 8X", "not a size such as"),
         ("-b 0", "not a size such as"),
         ("-b 2M -e 1M", "is more than -e"),
+        ("-g 2 --ranks 3", "-g 2 makes 2 ranks here, but --ranks is 3"),
         ("-i 1", "more than 10000 sizes"),
         ("-d float31", "unknown datatype"),
         ("-o band", "unknown op for float32"),

@@ -50,6 +50,13 @@ def _size(text: str) -> int:
 @click.option("-o", "--op", default="sum", help="sum, prod, min, max or avg.")
 @click.option("-r", "--root", type=click.IntRange(0), default=0, help="Of a rooted collective.")
 @click.option(
+    "-g",
+    "--ngpus",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="The ranks to start; under torchrun or srun, in each task. Instead of --ranks.",
+)
+@click.option(
     "--compare",
     type=click.Path(dir_okay=False, path_type=Path),
     help="Fail if a size is slower than in this file, which --json wrote.",
@@ -80,6 +87,7 @@ def command(
     datatype: str,
     op: str,
     root: int,
+    ngpus: int | None,
     compare: Path | None,
     threshold: float,
     plot: Path | None,
@@ -91,7 +99,7 @@ def command(
 
     \b
     Examples:
-      cclmatrix bench -b 8 -e 128M -f 2
+      cclmatrix bench -b 8 -e 128M -f 2 -g 8
       cclmatrix bench all_gather reduce_scatter -d bfloat16 --json before.json
       cclmatrix bench all_gather reduce_scatter -d bfloat16 --compare before.json
     """
@@ -108,7 +116,11 @@ def command(
         iterations=iters,
         warmup=warmup_iters,
     )
-    sys.exit(run_bench(options, sweep, compare=compare, threshold=threshold, plot=plot))
+    sys.exit(
+        run_bench(
+            options, sweep, ranks_per_task=ngpus, compare=compare, threshold=threshold, plot=plot
+        )
+    )
 
 
 def _one_of(known: Collection[str], given: str, what: str) -> str:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
 from cclmatrix.smoke.cases import DTYPES, REDUCTIONS, Case
+
+CHUNK_ALIGNMENT = 16  # bytes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +60,13 @@ class Point:
         operation = COLLECTIVES[self.collective].operation
         return Case(operation=operation, dtype=self.type, reduce_op=self.redop)
 
+    def aligned(self) -> Point:
+        """With each rank's chunk rounded down to the alignment, as nccl-tests does."""
+        if not COLLECTIVES[self.collective].is_chunked or not self.count:
+            return self
+        count = self.count - self.count % (CHUNK_ALIGNMENT // DTYPES[self.type].itemsize)
+        return replace(self, count=count, size=self.size // self.count * count)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
@@ -87,7 +96,7 @@ class Sweep:
     warmup: int
 
     def points(self, ranks: int) -> list[Point]:
-        """Sizes are rounded down to whole elements; one that leaves none is dropped."""
+        """Sizes are rounded down to whole elements and aligned chunks. Empty ones are dropped."""
         itemsize = DTYPES[self.dtype].itemsize
         points = []
         for name in self.collectives:
@@ -101,11 +110,10 @@ class Sweep:
                     type=self.dtype,
                     redop=self.reduce_op if collective.operation in REDUCTIONS else None,
                     root=self.root if collective.is_rooted else None,
-                )
+                ).aligned()
                 for size in self.sizes
-                if size >= unit
             ]
-        return list(dict.fromkeys(points))
+        return [point for point in dict.fromkeys(points) if point.count]
 
 
 def sizes_between(smallest: int, largest: int, *, factor: int, step: int | None) -> list[int]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict
+import os
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from cclmatrix.errors import BadInput, CannotRunHere
+from cclmatrix.ranks import placement
 from cclmatrix.ranks.spec import Entry, Setup
 from cclmatrix.smoke.limits import KnownLimits, Platform
-from cclmatrix.smoke.sweep import Point, Sweep, Timings
+from cclmatrix.smoke.sweep import CHUNK_ALIGNMENT, COLLECTIVES, Point, Sweep, Timings
 from cclmatrix.worlds.bench_report import Baseline, BenchReport, BenchTable
 from cclmatrix.worlds.options import WorldOptions
 from cclmatrix.worlds.session import open_session
@@ -22,6 +24,7 @@ def run_bench(
     options: WorldOptions,
     sweep: Sweep,
     *,
+    ranks_per_task: int | None,
     compare: Path | None,
     threshold: float,
     plot: Path | None,
@@ -33,6 +36,8 @@ def run_bench(
         raise BadInput("bench refuses --share-gpus: ranks that share a GPU give meaningless times.")
     if plot:
         _check_plot(plot)
+    if ranks_per_task:
+        options = replace(options, ranks=_world_size(ranks_per_task, options.ranks))
 
     with open_session(options, [_RANK_MODULE], may_share_gpus=False) as session:
         ranks = session.setup.ranks
@@ -56,12 +61,24 @@ def run_bench(
         return status
 
 
+def _world_size(ranks_per_task: int, ranks: int | None) -> int:
+    """As in nccl-tests, -g counts the GPUs of each process that a launcher started."""
+    launched = placement.detect(os.environ)
+    size = ranks_per_task * (launched.tasks if launched else 1)
+    if ranks not in (None, size):
+        raise BadInput(f"-g {ranks_per_task} makes {size} ranks here, but --ranks is {ranks}.")
+    return size
+
+
 def _points(sweep: Sweep, setup: Setup) -> list[Point]:
     if sweep.root >= setup.ranks:
         raise BadInput(f"-r {sweep.root} is not one of the {setup.ranks} ranks.")
     points = sweep.points(setup.ranks)
     if missing := set(sweep.collectives).difference(point.collective for point in points):
-        raise BadInput(f"-e is too small for {min(missing)} to have one {sweep.dtype} per rank.")
+        needed = f"one {sweep.dtype}"
+        if COLLECTIVES[min(missing)].is_chunked:
+            needed = f"{CHUNK_ALIGNMENT} bytes for each of {setup.ranks} ranks"
+        raise BadInput(f"-e is too small for {min(missing)}, which needs {needed}.")
     limits = KnownLimits(Platform.of(setup))
     for point in points:
         if reason := limits.reason_not_to_try(point.case):

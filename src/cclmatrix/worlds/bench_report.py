@@ -160,6 +160,7 @@ class BenchReport(Report):
 
 def _from_row(row: Mapping[str, Any], ranks: int) -> Measurement:
     point = Point(**{field.name: row[field.name] for field in fields(Point)})
+    point = point.aligned()  # an older saved run may have unaligned chunks
     return Measurement(point=point, ranks=ranks, time_us=row["time_us"], wrong=row["wrong"])
 
 
