@@ -9,6 +9,7 @@ from typing import Annotated, Literal, TypeVar
 from packaging.version import Version
 from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, ValidationError
 
+from cclmatrix.atomic import write_atomically
 from cclmatrix.errors import BadInput
 
 MAX_RECORD_BYTES = 16 * 1024 * 1024
@@ -51,10 +52,7 @@ class Document(Record):
     format: Literal[1] = 1
 
     def write(self, path: Path) -> None:
-        """A reader sees the whole file or the one before it."""
-        unfinished = path.with_name(f"{path.name}.part")
-        unfinished.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        unfinished.replace(path)
+        write_atomically(path, self.model_dump_json(indent=2) + "\n")
 
 
 D = TypeVar("D", bound=Document)

@@ -176,3 +176,25 @@ def test_a_job_ends_at_its_timeout(project, invoke):
     result = invoke("test-ci-none")
     assert result.exit_code == 1
     assert "test-ci-none timed out in prepare: its timeout is 1.0 s" in result.output
+
+
+def test_a_job_ends_at_its_timeout_while_nobody_reads_its_output(project):
+    project.write(WAITING.format(timeout="2s").replace("echo waiting", "seq 100000"))
+    with project.start("test-ci-none", "--results=out") as job:
+        eventually((project.root / "out/test-ci-none/lock.json").exists)
+        assert project.lock("test-ci-none")["status"] == "timed-out"
+        assert not any(map(is_running, (project.root / "pids").read_text().split()))
+        assert "\n".join(map(str, range(1, 100001))) in job.stdout.read()
+
+
+def test_the_seed_in_env_is_the_locks_and_extensions_get_a_folder_of_their_own(project, invoke):
+    project.write("""
+        targets: [{runner: cpu, torch: none}]
+        env: {CCL_SEED: 5}
+        prepare: echo "seed $CCL_SEED"; exit 7
+        stages: {test: {run: ls}}
+    """)
+    for flags, seed in (([], 5), (["--seed=6"], 6)):
+        assert f"\nseed {seed}\n" in invoke("test-ci-none", *flags).output
+        lock = project.lock("test-ci-none")
+        assert (lock["seed"], lock["failure"]) == (seed, "exit status 7")

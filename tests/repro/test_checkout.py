@@ -90,6 +90,26 @@ def test_history_tags_and_submodules_follow_the_jobs_checkout(
     assert (folder / "vendored/code").read_text() == "one"
 
 
+def test_a_submodule_comes_from_the_clone_and_one_that_is_nowhere_cannot_run(
+    upstream, clone, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
+    clone.git("submodule", "add", str(upstream.root), "a lib")
+    head = clone.commit("Vendor")
+    shutil.rmtree(upstream.root)
+    commit = GitCommit(name=head, repository=None, clone=clone.root)
+    commit.check_out(tmp_path / "c")
+    for _ in range(2):
+        commit.complete(tmp_path / "c", Checkout(submodules="recursive"))
+    assert (tmp_path / "c/a lib/code").read_text() == "one"
+    assert git(tmp_path / "c", "status", "--porcelain") == ""
+
+    shutil.rmtree(clone.root / "a lib")
+    commit.check_out(tmp_path / "d")
+    with pytest.raises(CannotRunHere, match="clone that has its submodules"):
+        commit.complete(tmp_path / "d", Checkout(submodules="true"))
+
+
 def test_a_snapshot_has_todays_sources_and_no_leftovers(clone, tmp_path):
     head = clone.commit("Start", {".gitignore": "build/", "a/edited": "old", "deleted": "old"})
     clone.write({"a/edited": "new", "a/added": "new", "a/build/stale.o": ""})

@@ -116,6 +116,8 @@ def test_the_images_digest_is_taken_from_the_log(actions, look):
             "out of shared memory",
         ),
         ("write /var/lib/docker/tmp/blob: No space left on device", "disk is full"),
+        ("CUDA error: CUDA-capable device(s) is/are busy or unavailable", "held the GPUs"),
+        ('  File "/venv/torch/utils/file_baton.py", line 50, in wait', "lock of an extension"),
         ("Error response from daemon: denied", "refused the job's image"),
         ("##[error]Docker login for 'nvcr.io' failed with exit code 1", "refused the job's image"),
     ],

@@ -41,7 +41,7 @@ def _steps(
     job, options = context.job, context.options
     due = {each.job.id for each in schedule}
     for need in job.needs:
-        state = "runs first" if need in due else "up to date"
+        state = f"runs first: {runner.why_due[need]}" if need in due else "up to date"
         yield "needs", f"{need} ({f'from {options.artifacts}' if options.artifacts else state})"
     if job.container and options.container:
         try:

@@ -21,7 +21,6 @@ from cclmatrix.jobs.process.supervisor import JobSupervisor, TimedOut, uninterru
 from cclmatrix.jobs.state import artifacts
 from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import InstalledTorch, Phase
-from cclmatrix.jobs.state.results import mask_reports
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.matrix.plan import SmokeRun
 from cclmatrix.ranks.sharing import check_can_share, with_shared_gpus
@@ -50,7 +49,6 @@ def execute(
         with uninterrupted():
             supervisor.close()
             execution.record_environment()
-            mask_reports(paths, secrets)
             summary = paths.scratch / "summary.md"
             if summary.exists():
                 console.add_to_summary(secrets.mask(summary.read_text("utf-8", "replace")))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
+from pathlib import Path
 
 from pydantic import TypeAdapter
 
@@ -20,6 +21,7 @@ from cclmatrix.jobs.state.secrets import Secrets, without_logins
 from cclmatrix.jobs.state.variables import library_settings
 from cclmatrix.records import Name, Release, as_line, as_unicode
 
+_FULL_BYTES = 1024 * 1024
 _PACKAGE: TypeAdapter[tuple[str, str]] = TypeAdapter(tuple[Name, Release])
 
 
@@ -27,6 +29,7 @@ class LockWriter:
     def __init__(self, context: RunContext, hardware: Hardware, secrets: Secrets) -> None:
         self._context = context
         self._secrets = secrets
+        self._disk_was_full: Path | None = None
         variables = context.variables
         self.lock = Lock(
             job=context.job.id,
@@ -45,6 +48,15 @@ class LockWriter:
 
     def update(self, **facts: object) -> None:
         self.lock = self.lock.model_copy(update=facts)
+        try:
+            self.save()
+        except OSError:
+            self._disk_was_full = self._disk_was_full or self._full_disk()
+            with suppress(OSError):  # the run goes on; the runner saves once more at its end
+                self._context.paths.reserve.unlink()
+                self.save()
+
+    def save(self) -> None:
         self._context.paths.results.mkdir(parents=True, exist_ok=True)
         self.lock.write(self._context.paths.lock)
 
@@ -69,17 +81,35 @@ class LockWriter:
         try:
             yield
         except KeyboardInterrupt:
-            self._fail("cancelled", "stopped by a signal")
+            self.fail("cancelled", "stopped by a signal")
             raise
         except TimedOut:
-            self._fail("timed-out", f"its timeout is {duration(self._context.job.timeout)}")
+            self.fail("timed-out", f"its timeout is {duration(self._context.job.timeout)}")
         except CannotRunHere as error:
-            self._fail("cannot-run", str(error))
+            self.fail("cannot-run", str(error))
         except (CclmatrixError, OSError) as error:
-            self._fail("failed", str(error))
+            self.fail("failed", str(error))
 
-    def _fail(self, status: Status, cause: str) -> None:
+    def fail(self, status: Status, cause: str) -> None:
+        if full := self._disk_was_full or self._full_disk():
+            cause += f" (No space left on the disk that holds {full})"
         self.update(status=status, failure=as_line(self._secrets.mask(cause)))
+
+    def mask_again(self) -> None:
+        """For the secrets that were found after a field was written."""
+        failure = self.lock.failure and as_line(self._secrets.mask(self.lock.failure))
+        env, settings = self._masked(self.lock.env), self._masked(self.lock.settings)
+        self.update(failure=failure, env=env, settings=settings)
+
+    def _full_disk(self) -> Path | None:
+        temporary = Path(os.environ.get("TMPDIR") or "/tmp")
+        for folder in (self._context.paths.state, self._context.root, temporary):
+            with suppress(OSError):
+                facts = os.statvfs(folder)
+                is_out_of_blocks = facts.f_blocks and facts.f_bavail * facts.f_frsize < _FULL_BYTES
+                if is_out_of_blocks or (facts.f_files and not facts.f_favail):
+                    return folder
+        return None
 
     def _masked(self, env: Mapping[str, str]) -> dict[str, str]:
         return {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -15,17 +16,21 @@ from cclmatrix.jobs.host.machine import LocalMachine
 from cclmatrix.jobs.host.requirements import what_is_lacking
 from cclmatrix.jobs.lock_writer import LockWriter
 from cclmatrix.jobs.outcome import JobOutcome, commands_to_reproduce
+from cclmatrix.jobs.process.shell import exported_secrets
 from cclmatrix.jobs.process.supervisor import cancellable, uninterrupted
-from cclmatrix.jobs.process.transcript import transcript
+from cclmatrix.jobs.process.transcript import nonblocking_output, transcript
+from cclmatrix.jobs.state.artifacts import MANIFEST_NAME
 from cclmatrix.jobs.state.context import RunContext, make_context
-from cclmatrix.jobs.state.freshness import is_up_to_date, stamping
+from cclmatrix.jobs.state.freshness import stamping, why_stale
+from cclmatrix.jobs.state.leftovers import without_leftovers
 from cclmatrix.jobs.state.lock import Source
 from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.jobs.state.paths import remove_folder
-from cclmatrix.jobs.state.results import stage_junit, stage_results, why_not_writable
+from cclmatrix.jobs.state.results import mask_results, stage_junit, stage_results, why_not_writable
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.jobs.state.source import describe_source
 from cclmatrix.matrix.plan import Job, Plan
+from cclmatrix.records import as_line
 from cclmatrix.report import console
 
 _EVERYDAY_EVENTS = {"pull_request", "push"}
@@ -53,6 +58,7 @@ class JobRunner:
             artifacts=options.artifacts and options.artifacts.resolve(),
             results=options.results and options.results.resolve(),
         )
+        self.why_due: dict[str, str] = {}  # for each need that `schedule` found it must run
         self._outcomes: dict[str, JobOutcome] = {}
 
     def schedule(self, job_id: str) -> list[RunContext]:
@@ -72,11 +78,15 @@ class JobRunner:
             for earlier in need.job.needs:
                 consider(earlier)
             if need_id in self._outcomes:
-                current = self._outcomes[need_id].ok
+                reason = None if self._outcomes[need_id].ok else "it failed"
+            elif self.options.refresh:
+                reason = "--refresh was given"
+            elif earlier_due := [each for each in need.job.needs if each in due]:
+                reason = f"{earlier_due[0]} runs"
             else:
-                current = not self.options.refresh and is_up_to_date(self.plan, need)
-            if not current or due.keys() & need.job.needs:
-                due[need_id] = need
+                reason = why_stale(self.plan, need)
+            if reason:
+                due[need_id], self.why_due[need_id] = need, reason
 
         last = make_context(self.plan, job_id, self.options, self._source)
         for need_id in () if self.options.artifacts else last.job.needs:
@@ -102,6 +112,10 @@ class JobRunner:
                 console.say(f"{need_id} is up to date")
         for context in schedule:
             if context.job.id not in self._outcomes:
+                if context is not last:
+                    console.say(
+                        as_line(f"{context.job.id} runs first: {self.why_due[context.job.id]}")
+                    )
                 self._outcomes[context.job.id] = self._run_one(context)
             outcome = self._outcomes[context.job.id]
             if not outcome.ok:
@@ -124,6 +138,7 @@ class JobRunner:
         paths, started = context.paths, time.monotonic()
         secrets = context.variables.secrets(context.job)
         with (
+            nonblocking_output(),
             cancellable(),
             paths.locked(context.job.timeout),
             stamping(self.plan, context),
@@ -135,17 +150,11 @@ class JobRunner:
                     lock_writer.begin("machine")
                     if reason:
                         raise CannotRunHere(reason)
-                    self._dispatch(context, lock_writer, secrets)
+                    with without_leftovers(self.plan, context):
+                        self._dispatch(context, lock_writer, secrets)
             finally:
-                outcome = JobOutcome(
-                    job=context.job,
-                    lock=lock_writer.lock,
-                    folder=paths.results,
-                    seconds=time.monotonic() - started,
-                    commands=commands_to_reproduce(context),
-                )
                 with uninterrupted():
-                    _save_results(context, outcome)
+                    outcome = _save_results(context, lock_writer, secrets, started)
         return outcome
 
     def _dispatch(self, context: RunContext, lock_writer: LockWriter, secrets: Secrets) -> None:
@@ -202,17 +211,44 @@ def run_group(name: str, jobs: Sequence[Job], runner: JobRunner) -> None:
         raise CheckFailed("\n".join(failures.values()))
 
 
-def _save_results(context: RunContext, outcome: JobOutcome) -> None:
+def _save_results(
+    context: RunContext, lock_writer: LockWriter, secrets: Secrets, started: float
+) -> JobOutcome:
+    """Mask the results and copy them out. A job whose results cannot be saved has not passed."""
     paths, results = context.paths, context.options.results
-    with paths.log.open("a", encoding="utf-8") as log:
+    secrets.add(exported_secrets(paths.scratch))
+    with suppress(OSError):  # the next run tries again, and says why it cannot
+        remove_folder(paths.scratch)
+    mask_results(paths, secrets)
+    lock_writer.mask_again()
+    outcome = JobOutcome(
+        job=context.job,
+        lock=lock_writer.lock,
+        folder=paths.results,
+        seconds=time.monotonic() - started,
+        commands=commands_to_reproduce(context),
+    )
+    if not outcome.ok:
+        (paths.results / MANIFEST_NAME).unlink(missing_ok=True)
+    with suppress(OSError), paths.log.open("a", encoding="utf-8") as log:  # the lock says it too
         print(outcome, file=log)
+    try:
+        if results:
+            stage_results(paths, results, secrets)
+        stage_junit(paths, secrets)
+        lock_writer.save()
+    except OSError as error:
+        cause = f"its results could not be saved: {error}"
+        if outcome.ok:
+            lock_writer.begin("artifacts")
+            lock_writer.fail("failed", cause)
+            outcome = replace(outcome, lock=lock_writer.lock)
+        else:
+            console.warn(cause)
+        if results:
+            with suppress(OSError):
+                outcome.lock.write(results / paths.job_id / paths.lock.name)
     if outcome.ok or outcome.status == "cancelled":  # the caller raises the others
         console.say(str(outcome))
     console.add_to_summary(outcome.as_markdown())
-    try:
-        remove_folder(paths.scratch)
-        stage_junit(paths)
-        if results:
-            stage_results(paths, results)
-    except OSError as error:
-        raise CannotRunHere(f"{outcome}\nIts results could not be saved: {error}") from None
+    return outcome

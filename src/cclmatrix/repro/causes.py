@@ -1,4 +1,4 @@
-"""What a job's log shows, for a job that ended before it could leave a lock."""
+"""Known causes of a failure that lie outside the code, and how a job's log shows them."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from cclmatrix.errors import CclmatrixError
 from cclmatrix.records import as_line
 from cclmatrix.remote.runs import RunJob, Runs
 
 _LINES_SHOWN = 8
+_LOG_BYTES = 1024 * 1024
 _DECORATION = re.compile(r"^\d{4}-\d\d-\d\dT[\d:.]+Z ?|\x1b\[[0-9;]*[A-Za-z]")
 _ERROR_MARK = "##[error]"
 
@@ -71,8 +73,25 @@ _CAUSES = (
     ),
     KnownCause(
         cause="the runner's disk is full",
-        messages=("No space left on device",),
+        messages=("No space left on", "Disk quota exceeded", "You are running out of disk space"),
         advice="A GPU build of torch and its image take tens of gigabytes.",
+    ),
+    KnownCause(
+        cause="other processes held the GPUs",
+        messages=(
+            "other processes hold GPU memory",  # our own warning, before the job's steps
+            "is/are busy or unavailable",
+            "devices are busy or unavailable",
+        ),
+        advice="Look for another job on the same GPUs, or for processes that an earlier one left. "
+        "`cclmatrix doctor` on the runner names them.",
+    ),
+    KnownCause(
+        cause="torch waited for the lock of an extension's build",
+        messages=('file_baton.py", line', "file_baton.py:", "Waited on lock file"),
+        advice="A build that was killed leaves a file named `lock`, and torch waits for it for "
+        "ever. Delete it from TORCH_EXTENSIONS_DIR, or leave that variable unset so that each "
+        "run gets its own folder.",
     ),
     KnownCause(
         cause="GitHub ended the job at its time limit",
@@ -96,13 +115,27 @@ def explain(runs: Runs, job: RunJob) -> str:
         annotations = runs.errors(job)
 
     if found := _first_cause([*lines, *annotations]):
-        return _describe(*found, job)
+        return _describe(*found, job.labels)
     if not job.runner_name and job.conclusion != "skipped" and not annotations:
-        return _describe(_NO_RUNNER, f"{job.conclusion or job.status}, with no runner", job)
+        return _describe(_NO_RUNNER, f"{job.conclusion or job.status}, with no runner", job.labels)
     if ending := _ending(lines) or annotations[-_LINES_SHOWN:]:
         quoted = ["No known cause shows. It ends:", *(f"  {as_line(line)}" for line in ending)]
         return "\n".join([*quoted, trouble]).rstrip()
     return trouble or "It has no log."
+
+
+def cause_in_log(log: Path) -> str | None:
+    """The known cause that a job.log shows at its end, or at its start among the checks."""
+    try:
+        with log.open("rb") as file:
+            start = file.read(_LOG_BYTES)
+            file.seek(max(len(start), log.stat().st_size - _LOG_BYTES))
+            text = (start + file.read(_LOG_BYTES)).decode(errors="replace")
+    except OSError:
+        return None
+    printed = [line for line in text.splitlines() if not line.startswith("$ ")]  # not the scripts
+    found = _first_cause([_DECORATION.sub("", line) for line in printed])
+    return _describe(*found) if found else None
 
 
 def _first_cause(lines: Sequence[str]) -> tuple[KnownCause, str] | None:
@@ -113,8 +146,8 @@ def _first_cause(lines: Sequence[str]) -> tuple[KnownCause, str] | None:
     return None
 
 
-def _describe(known: KnownCause, evidence: str, job: RunJob) -> str:
-    advice = known.advice.format(labels=", ".join(job.labels))
+def _describe(known: KnownCause, evidence: str, labels: Sequence[str] = ()) -> str:
+    advice = known.advice.format(labels=", ".join(labels))
     return f"Cause: {known.cause}.\n  {as_line(evidence.removeprefix(_ERROR_MARK))[:300]}\n{advice}"
 
 

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from cclmatrix import git
 from cclmatrix.errors import CannotRunHere, CheckFailed
-from cclmatrix.jobs.state.source import tracked_files, untracked_files
+from cclmatrix.jobs.state.source import list_sources
 from cclmatrix.matrix.plan import Checkout
 from cclmatrix.records import as_line
 from cclmatrix.remote.hosts import Host
@@ -52,17 +52,7 @@ class GitCommit:
                 if git.head_commit(folder) != self.name or _edited(folder):
                     console.warn(f"{folder} was changed since. Delete it for a fresh checkout.")
                 return
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                fresh = Path(scratch, "source")
-                hashes = ["--object-format=sha256"] * (len(self.name) == 64)
-                git.git(Path(scratch), "init", *hashes, "--template=", fresh)
-                if self._ordinary_repository:  # relative submodule and LFS addresses start here
-                    git.git(fresh, "remote", "add", "--", "origin", self._ordinary_repository)
-                self._fetch(fresh, "--depth=1", "--no-tags")
-                _transfer(
-                    fresh, "checkout", "--detach", self.name, env={"GIT_LFS_SKIP_SMUDGE": "1"}
-                )
-                fresh.rename(folder)
+            self._create(folder)
 
     def complete(self, folder: Path, options: Checkout) -> None:
         """Add the history, submodules and large files that the job's checkout had in CI."""
@@ -71,11 +61,45 @@ class GitCommit:
             self._fetch(folder, "--unshallow", "--tags")
         elif (options.fetch_depth or 1) > 1 and shallow:
             self._fetch(folder, f"--depth={options.fetch_depth}", "--no-tags")
-        if options.submodules in ("true", "recursive"):
-            nested = ["--recursive"] * (options.submodules == "recursive")
-            _transfer(folder, "submodule", "update", "--init", *nested)
-        if options.lfs:
-            _pull_large_files(folder)
+        try:
+            if options.submodules in ("true", "recursive"):
+                self._add_submodules(folder, recursive=options.submodules == "recursive")
+            if options.lfs:
+                _pull_large_files(folder)
+        except CheckFailed as error:  # exit status 1 would say that the job failed again
+            raise CannotRunHere(
+                f"the checkout cannot be completed: {error}\n"
+                "Run this in a clone that has its submodules and large files, or use --here."
+            ) from None
+
+    def _create(self, folder: Path) -> None:
+        """`folder` is absent or empty, and stays so on any failure."""
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            fresh = Path(scratch, "source")
+            hashes = ["--object-format=sha256"] * (len(self.name) == 64)
+            git.git(Path(scratch), "init", *hashes, "--template=", fresh)
+            if self._ordinary_repository:  # relative submodule and LFS addresses start here
+                git.git(fresh, "remote", "add", "--", "origin", self._ordinary_repository)
+            self._fetch(fresh, "--depth=1", "--no-tags")
+            _transfer(fresh, "checkout", "--detach", self.name, env={"GIT_LFS_SKIP_SMUDGE": "1"})
+            fresh.rename(folder)
+
+    def _add_submodules(self, folder: Path, *, recursive: bool) -> None:
+        """Each from the user's clone if it is there, as the commit is, and else from its URL."""
+        git.git(folder, "submodule", "init")
+        staged = git.git(folder, "ls-files", "--stage", "-z")
+        for commit, path in re.findall(r"(?:^|\0)160000 (\w+) 0\t([^\0]+)", staged):
+            has_own = self.clone and (self.clone / path / ".git").exists()
+            clone = self.clone / path if self.clone and has_own else None
+            submodule = GitCommit(name=commit, repository=_submodule_url(folder, path), clone=clone)
+            if submodule._is_in_clone() and not (folder / path / ".git").exists():
+                submodule._create(folder / path)
+            _transfer(folder, "submodule", "update", "--", path)
+            if recursive and (folder / path / ".git").exists():
+                submodule._add_submodules(folder / path, recursive=True)
+
+    def _is_in_clone(self) -> bool:
+        return bool(self.clone and git.ask(self.clone, "cat-file", "-t", self.name) == "commit")
 
     def _fetch(self, folder: Path, *flags: str) -> None:
         refusals = []
@@ -93,7 +117,7 @@ class GitCommit:
         )
 
     def _remotes(self) -> Iterator[_Remote]:
-        if self.clone and git.ask(self.clone, "cat-file", "-t", self.name) == "commit":
+        if self._is_in_clone():
             yield _Remote(address=str(self.clone))
         repository = self._ordinary_repository
         if not repository:
@@ -133,12 +157,20 @@ def take_snapshot(root: Path, options: Checkout, folder: Path, state: Path) -> P
         git.git(folder, "reset", "--quiet")
     else:
         top = root
-    for path in [*tracked_files(top), *untracked_files(top, state)]:
-        if path.is_symlink() or path.is_file():
+    sources = list_sources(top, state)
+    for path in sources.tracked | sources.untracked:
+        if path.is_relative_to(top) and (path.is_symlink() or path.is_file()):
             copy = folder / path.relative_to(top)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(path, copy, follow_symlinks=False)
     return root.relative_to(top)
+
+
+def _submodule_url(folder: Path, path: str) -> str | None:
+    """As `git submodule init` has resolved it."""
+    listed = git.ask(folder, "config", "-z", "-f", ".gitmodules", "--get-regexp", r"\.path$") or ""
+    keys = {value: key for key, _, value in (each.partition("\n") for each in listed.split("\0"))}
+    return git.ask(folder, "config", keys.get(path, "").removesuffix("path") + "url")
 
 
 def _pull_large_files(folder: Path) -> None:

@@ -30,6 +30,8 @@ def run_differences(then: Lock, here: Lock) -> list[Difference]:
     # A run that stopped before it had an environment lacks all of it: do not list that.
     if then.python and here.python:
         found += _unequal(_environment(then), _environment(here))
+    if then.artifacts and here.artifacts:
+        found += _unequal(_artifacts(then), _artifacts(here))
     if then.failure and here.failure:
         found += _unequal({"failure": then.failure}, {"failure": here.failure})
     return found
@@ -89,6 +91,15 @@ def _environment(lock: Lock) -> dict[str, object]:
             f"package {name}": version for name, version in lock.packages.items() if name != "torch"
         },
         **{f"wheel {name}": f"sha256:{digest[:12]}" for name, digest in lock.wheels.items()},
+    }
+
+
+def _artifacts(lock: Lock) -> dict[str, object]:
+    return {
+        f"artifact {name}": f"sha256:{digest[:12]}"
+        for files in lock.artifacts.values()
+        for name, digest in files.items()
+        if not name.endswith(".whl")
     }
 
 

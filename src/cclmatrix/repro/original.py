@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from pathlib import Path, PurePosixPath
 
 from cclmatrix.errors import BadInput, CclmatrixError, CheckFailed
-from cclmatrix.jobs.state.artifacts import MANIFEST_NAME, Manifest
+from cclmatrix.jobs.state.artifacts import MANIFEST_NAME, Manifest, is_intact
 from cclmatrix.jobs.state.lock import LOCK_NAME, Image, Lock, read_lock
 from cclmatrix.jobs.state.source import sha256_of
 from cclmatrix.matrix.plan import Job
@@ -159,7 +159,7 @@ def gather_artifacts(
     for need in (need for need in needs if need.artifacts):
         found = original.folder.parent / need.id  # where a local run leaves it, and test-infra
         try:
-            if not _is_what_it_received(original.lock, found):
+            if not _is_what_it_received(original.lock, found) or _ran_again(original.lock, found):
                 found = _download(original.lock, need, downloads)
         except CclmatrixError as error:
             console.warn(f"{need.id} will be built here: {error}")
@@ -174,9 +174,19 @@ def _is_what_it_received(lock: Lock, folder: Path) -> bool:
         manifest = read_document(Manifest, folder / MANIFEST_NAME)
     except BadInput:
         return False
-    built = {PurePosixPath(name).name: file.sha256 for name, file in manifest.files.items()}
-    same_wheels = all(built.get(name, digest) == digest for name, digest in lock.wheels.items())
-    return same_wheels and manifest.commit == lock.source.commit
+    if manifest.commit != lock.source.commit or not is_intact(folder, manifest):
+        return False
+    hashes = {name: file.sha256 for name, file in manifest.files.items()}
+    if lock.artifacts:
+        return hashes == lock.artifacts.get(manifest.job)
+    # The job ended before it received them, or its lock is from a release that noted only wheels.
+    built = {PurePosixPath(name).name: sha256 for name, sha256 in hashes.items()}
+    return all(built.get(name, sha256) == sha256 for name, sha256 in lock.wheels.items())
+
+
+def _ran_again(lock: Lock, folder: Path) -> bool:
+    """For a lock that has no hashes to tell by: whether the need in `folder` started after it."""
+    return not lock.artifacts and read_lock(folder / LOCK_NAME).started > lock.started  # both UTC
 
 
 def _download(lock: Lock, need: Job, downloads: Downloads) -> Path:

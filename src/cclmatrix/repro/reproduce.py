@@ -24,6 +24,7 @@ from cclmatrix.records import as_line
 from cclmatrix.remote.hosts import TOKEN_VARIABLES
 from cclmatrix.report import console
 from cclmatrix.repro import differences
+from cclmatrix.repro.causes import cause_in_log
 from cclmatrix.repro.checkout import GitCommit
 from cclmatrix.repro.original import Downloads, OriginalRun, gather_artifacts
 from cclmatrix.repro.pinning import pins_of, with_other_torch
@@ -61,6 +62,8 @@ class Reproduction:
         for name, value in facts.items():
             if value:
                 console.say(f"  {name:<12}{value}".rstrip())
+        if lock.status != "passed" and (cause := cause_in_log(self.original.folder / "job.log")):
+            console.say(cause)
         if self.original.mismatch:
             console.warn(self.original.mismatch)
         if source.dirty and not self.here:

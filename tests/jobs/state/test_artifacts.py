@@ -12,6 +12,7 @@ from cclmatrix.jobs.runner import JobRunner
 from cclmatrix.jobs.state import artifacts
 from cclmatrix.jobs.state.context import make_context
 from cclmatrix.jobs.state.freshness import stamping
+from cclmatrix.jobs.state.leftovers import without_leftovers
 from cclmatrix.jobs.state.lock import Source
 from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.jobs.state.paths import make_state_folder
@@ -44,7 +45,7 @@ class Stages:
 
     def run(self, job, writing):
         context = self.context(job)
-        with stamping(self.plan, context):
+        with stamping(self.plan, context), without_leftovers(self.plan, context):
             before = artifacts.wheels_before(context)
             self.write(writing)
             if context.job.artifacts:
@@ -65,7 +66,7 @@ def test_files_arrive_below_their_patterns_fixed_part_as_they_were_built(project
     stages = Stages(project, "[build/tool, build/lib, 'include/**/*.h']")
     stages.write({"build/tool": "1", "build/lib/.libs/a:b.so": "2", "include/ccl/api.h": "3"})
     (project.root / "build/tool").chmod(0o755)
-    stage_results(stages.run(BUILD, {}).paths, tmp_path / "uploaded")
+    stage_results(stages.run(BUILD, {}).paths, tmp_path / "uploaded", Secrets())
     assert not list((tmp_path / "uploaded").rglob(".*"))
 
     test = stages.context(TEST, artifacts=tmp_path / "uploaded")
@@ -93,7 +94,7 @@ def test_a_pattern_must_match_and_an_earlier_builds_wheel_does_not_count(project
 
 def test_what_was_downloaded_is_verified(project, tmp_path, monkeypatch):
     stages, downloads = Stages(project, "out.bin"), tmp_path / "downloads"
-    stage_results(stages.run(BUILD, {"out.bin": "built"}).paths, downloads)
+    stage_results(stages.run(BUILD, {"out.bin": "built"}).paths, downloads, Secrets())
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     test = stages.context(TEST, artifacts=downloads)
     with pytest.raises(CheckFailed, match=f"built commit {'a' * 40}, and this is b"):
@@ -114,15 +115,14 @@ def test_what_was_downloaded_is_verified(project, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("with_git", [True, False])
-def test_a_need_is_due_when_a_source_changes_and_not_for_what_jobs_leave(project, with_git):
+def test_a_need_is_due_when_a_source_changes_and_not_for_its_own_artifact(project, with_git):
     stages = Stages(project, "dist/out")
-    stages.write({"src/ccl.cpp": "1"})
+    stages.write({"src/ccl.cpp": "1", ".gitignore": "build/\nreport.xml\n"})
     if with_git:
         project.commit()
     assert stages.due() == [BUILD, TEST]
-    stages.run(BUILD, {"dist/out": "", "build/ccl.o": "1"})
-    stages.run(TEST, {"report.xml": "first"})
-    stages.run(TEST, {"report.xml": "second"})
+    stages.run(BUILD, {"dist/out": ""} | ({"build/ccl.o": "1"} if with_git else {}))
+    stages.run(TEST, {"report.xml": "first"} if with_git else {})
     assert stages.due() == [TEST]
     assert stages.due(refresh=True) == [BUILD, TEST]
 
@@ -134,7 +134,7 @@ def test_a_need_is_due_when_a_source_changes_and_not_for_what_jobs_leave(project
     stages.write({"src/new.cpp": ""})
     assert stages.due() == [BUILD, TEST]
 
-    stages.run(BUILD, {"src/ccl.cpp": "edited while it builds"})
+    stages.run(BUILD, {"dist/out": "", "src/ccl.cpp": "edited while it builds"})
     assert stages.due() == [BUILD, TEST]
 
 

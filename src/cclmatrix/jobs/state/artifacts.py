@@ -52,6 +52,7 @@ class ReceivedArtifacts:
     """What a job's needs built, verified."""
 
     wheels: Mapping[Path, str] = field(default_factory=dict)  # with their hashes
+    hashes: dict[str, dict[str, str]] = field(default_factory=dict)  # by need, and then by name
     python: str | None = None
     torch: InstalledTorch | None = None
 
@@ -76,7 +77,7 @@ def matches(pattern: str, root: Path, state: Path) -> Iterator[tuple[str, Path]]
 
 
 def wheels_before(context: RunContext) -> dict[Path, int]:
-    """Those that earlier builds left in the tree, perhaps for another Python or variant."""
+    """Those that lie in the tree before the build, such as one that git tracks."""
     return {
         path: path.stat().st_ctime_ns
         for pattern in context.job.artifacts
@@ -93,7 +94,14 @@ def collect(
         found = dict(matches(pattern, context.root, context.paths.state))
         built = {n: p for n, p in found.items() if before.get(p) != p.stat().st_ctime_ns}
         if not built:
-            leftovers = " but wheels from before this build" if found else ""
+            earlier = [
+                *found,
+                *dict(matches(pattern, context.paths.set_aside, context.paths.results)),
+            ]
+            kind = "wheels" if all(name.endswith(".whl") for name in earlier) else "files"
+            leftovers = f" but {kind} from before this build" if earlier else ""
+            if earlier and kind == "files":
+                leftovers += ". If the build skips work because of a stamp file, delete that file"
             raise CheckFailed(f"`artifacts`: '{pattern}' matches no file{leftovers}")
         for name, path in built.items():
             if name != as_line(name):
@@ -138,9 +146,16 @@ def receive(context: RunContext) -> ReceivedArtifacts:
             shutil.rmtree(folder, ignore_errors=True)
     return ReceivedArtifacts(
         wheels={received / name: sha256 for name, sha256 in hashes.items() if _is_wheel(name)},
+        hashes={each.job: {n: f.sha256 for n, f in each.files.items()} for each in manifests},
         python=manifests[0].python if manifests else None,
         torch=_common_torch(manifests),
     )
+
+
+def is_intact(folder: Path, manifest: Manifest) -> bool:
+    """Whether the results in `folder` hold each file of `manifest`, as it was built."""
+    paths = {folder / _FOLDER / uploadable(name): file for name, file in manifest.files.items()}
+    return all(path.is_file() and sha256_of(path) == file.sha256 for path, file in paths.items())
 
 
 def _manifest_of(need: Job, folder: Path, context: RunContext) -> Manifest:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import random
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from cclmatrix.jobs.state.options import MAX_SEED, RunOptions
 from cclmatrix.jobs.state.paths import JobPaths, state_folder
 from cclmatrix.jobs.state.variables import Variables, resolve_variables
 from cclmatrix.matrix.plan import Job, Plan
+from cclmatrix.report import console
 from cclmatrix.retry import RetryPolicy
 
 
@@ -41,6 +43,10 @@ def make_context(plan: Plan, job_id: str, options: RunOptions, source: Source) -
         job = _with_ranks(job, options.ranks)
     if options.share_gpus and job.gpus and job.nodes > 1:
         raise BadInput(f"--share-gpus is for jobs on one machine, and {job.id} has {job.nodes}.")
+    variables = resolve_variables(job, options)
+    seed = _seed(options.seed, variables.public.get("CCL_SEED", ""))
+    if "CCL_SEED" in variables.public:  # scripts, the suite and the lock all get the same one
+        variables = replace(variables, public={**variables.public, "CCL_SEED": str(seed)})
     return RunContext(
         job=replace(job, gpus=min(job.gpus, 1)) if options.share_gpus else job,
         unshared_gpus=job.gpus,
@@ -48,12 +54,24 @@ def make_context(plan: Plan, job_id: str, options: RunOptions, source: Source) -
         root=plan.root,
         retry=plan.retry,
         options=options,
-        variables=resolve_variables(job, options),
+        variables=variables,
         paths=JobPaths(state=state_folder(plan.root, options.state), job_id=job.id),
         source=source,
-        seed=random.SystemRandom().randint(0, MAX_SEED) if options.seed is None else options.seed,
+        seed=seed,
         image=_image_from_ci(),
     )
+
+
+def _seed(from_flag: int | None, from_env: str) -> int:
+    if from_flag is not None:
+        return from_flag
+    if re.fullmatch(r"[0-9]{1,10}", from_env) and int(from_env) <= MAX_SEED:
+        return int(from_env)
+    if from_env:
+        console.warn(
+            f"`env` sets CCL_SEED to {from_env!r}, not a number up to {MAX_SEED}; drawing one"
+        )
+    return random.SystemRandom().randint(0, MAX_SEED)
 
 
 def _with_ranks(job: Job, ranks: int) -> Job:

@@ -1,82 +1,109 @@
-"""Is a job that another needs up to date with the sources?"""
+"""Is the last build of a job still a build of the present sources?
+
+A build that passes leaves a stamp: the hash of every source, as it was when the build began. Any
+difference means a new build. Nothing guesses who wrote a file, so a file that a job leaves in the
+tree is a source like any other until git ignores it.
+"""
 
 from __future__ import annotations
 
 import hashlib
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from cclmatrix.atomic import write_atomically
 from cclmatrix.errors import BadInput
-from cclmatrix.jobs.state.artifacts import MANIFEST_NAME, matches
+from cclmatrix.jobs.state.artifacts import MANIFEST_NAME
 from cclmatrix.jobs.state.context import RunContext
+from cclmatrix.jobs.state.leftovers import named_outputs
 from cclmatrix.jobs.state.lock import read_lock
-from cclmatrix.jobs.state.source import digest_of_files, tracked_files, untracked_files
+from cclmatrix.jobs.state.source import SourceFiles, content_of, list_sources, version_of
 from cclmatrix.matrix.plan import Plan
-from cclmatrix.records import Document, as_unicode, read_document
+from cclmatrix.report import console
+
+# What people set in their shell to change a build.
+_BUILD_VARIABLES = (
+    *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "DEBUG", "CMAKE_ARGS"),
+    *("CMAKE_BUILD_TYPE", "CUDA_HOME", "ROCM_PATH", "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH"),
+)
 
 
-class GeneratedFiles(Document):
-    """Files that appeared in the tree while a job ran. One that is edited later is a source."""
-
-    modified: dict[str, int]
-
-
-def is_up_to_date(plan: Plan, context: RunContext) -> bool:
-    stamp = context.paths.stamp
-    return stamp.exists() and stamp.read_text() == _stamp(context, _sources(plan, context))
+def why_stale(plan: Plan, context: RunContext) -> str | None:
+    """Why the job must run again before a job that needs it. None if it is up to date."""
+    try:
+        stamp = json.loads(context.paths.stamp.read_bytes())
+        inputs, files = dict(stamp["inputs"]), dict(stamp["files"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return "it has no finished build"
+    if differing := _differing(inputs, _inputs(context)):
+        return f"{differing[0]} changed"
+    sources = list_sources(plan.root, context.paths.state, follow_links=True)
+    now = _hashes(_less_outputs(plan, context, sources), sources.top)
+    if not (differing := _differing(files, now)):
+        return None
+    name, more = differing[0], len(differing) - 1
+    verb = "is new" if name not in files else "changed" if name in now else "is gone"
+    reason = f"{name} {verb}" + (f", and {more} more file{'s' * (more > 1)}" if more else "")
+    if name in now and sources.top / name in sources.untracked:
+        reason += " (if a job writes it, add it to .gitignore)"
+    return reason
 
 
 @contextmanager
 def stamping(plan: Plan, context: RunContext) -> Iterator[None]:
-    """Stamp the run inside if it passes, with the sources as they were when it began."""
-    needed = {need for job in plan.jobs.values() for need in job.needs}
-    if not needed:
+    """Stamp the run inside if it passes and another job needs it."""
+    is_needed = any(context.job.id in job.needs for job in plan.jobs.values())
+    if not is_needed or context.options.artifacts:  # those may be built from other sources
         yield
         return
-    paths = context.paths
-    sources = _sources(plan, context) if context.job.id in needed else None
-    not_made_by_jobs = _untracked_sources(context)
+    sources = list_sources(plan.root, context.paths.state, follow_links=True)
+    before = {path: version_of(path) for path in _less_outputs(plan, context, sources)}
+    files = _hashes(before, sources.top)
+    yield
     try:
-        yield
-    finally:
-        made = set(untracked_files(plan.root, paths.state)) - not_made_by_jobs
-        with suppress(OSError):
-            generated_files = GeneratedFiles(modified=dict(map(_modified, made)))
-            generated_files.write(paths.generated_files)
-    if sources and read_lock(paths.lock).status == "passed":
-        paths.stamp.write_text(_stamp(context, sources))
-
-
-def _sources(plan: Plan, context: RunContext) -> str:
-    patterns = {pattern for job in plan.jobs.values() for pattern in job.artifacts}
-    state = context.paths.state
-    built = {path for pattern in patterns for _, path in matches(pattern, plan.root, state)}
-    return digest_of_files([*tracked_files(plan.root), *_untracked_sources(context) - built])
-
-
-def _untracked_sources(context: RunContext) -> set[Path]:
-    try:
-        known = read_document(GeneratedFiles, context.paths.generated_files).modified
+        if read_lock(context.paths.lock).status != "passed":
+            return
     except BadInput:
-        known = {}
-    untracked = untracked_files(context.root, context.paths.state)
-    return {path for path in untracked if _modified(path) not in known.items()}
+        return
+    # The build may have read any content in between, so not even the old one counts as built.
+    written = sorted(path for path, version in before.items() if version_of(path) != version)
+    files |= {os.path.relpath(path, sources.top): "written during the build" for path in written}
+    if edited := [path for path in written if path in sources.tracked]:
+        name = os.path.relpath(edited[0], sources.top)
+        console.warn(f"{name} was written while {context.job.id} ran, so it will run again")
+    with suppress(OSError):  # with no stamp, it only runs again
+        stamp = {"inputs": _inputs(context), "files": files}
+        write_atomically(context.paths.stamp, json.dumps(stamp))
 
 
-def _modified(path: Path) -> tuple[str, int]:
-    return as_unicode(str(path)), path.lstat().st_mtime_ns if os.path.lexists(path) else 0
+def _less_outputs(plan: Plan, context: RunContext, sources: SourceFiles) -> set[Path]:
+    outputs = named_outputs(plan, context.paths.state)
+    return sources.tracked | (sources.untracked - outputs)
 
 
-def _stamp(context: RunContext, sources: str) -> str:
-    state = context.paths.state
-    manifests = (state / job.id / MANIFEST_NAME for job in (context.job, *context.needs))
-    inputs = (
-        sources,
-        digest_of_files(manifests),
-        context.variables.public,
-        context.options.pins,
-        context.wants_container,
-    )
-    return hashlib.sha256(ascii(inputs).encode()).hexdigest()
+def _inputs(context: RunContext) -> dict[str, str]:
+    """All but the sources that decides what a build makes, by the words that name it."""
+    variables, state = context.variables, context.paths.state
+    inherited = {name: variables.inherited.get(name) for name in _BUILD_VARIABLES}
+    inputs = {
+        **{f"${name}": value for name, value in {**inherited, **variables.public}.items()},
+        **{
+            f"what {job.id} built": content_of(state / job.id / MANIFEST_NAME)
+            for job in (context.job, *context.needs)
+        },
+        "the pinned versions": context.options.pins,
+        "the use of a container": context.wants_container,
+    }
+    # Hashed, because a variable may hold a secret.
+    return {name: hashlib.sha256(ascii(each).encode()).hexdigest() for name, each in inputs.items()}
+
+
+def _hashes(paths: Iterable[Path], top: Path) -> dict[str, str]:
+    return {os.path.relpath(path, top): found for path in paths if (found := content_of(path))}
+
+
+def _differing(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))

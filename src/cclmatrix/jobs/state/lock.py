@@ -118,13 +118,14 @@ class Lock(Document):
     packages: dict[Name, Release] = Field(default_factory=dict)
     unindexed: tuple[Name, ...] = ()  # packages that came from a file, a folder, git or conda
     wheels: dict[Line, Sha256] = Field(default_factory=dict)  # those that `needs` built
+    artifacts: dict[Name, dict[Line, Sha256]] = Field(default_factory=dict)  # all, by need
     image: Image | None = None
     env: dict[Line, str] = Field(default_factory=dict)  # the job's own, less its secrets
     secrets: tuple[Line, ...] = ()  # names only
     settings: dict[Line, str] = Field(default_factory=dict)  # NCCL_*, GLOO_* and the like
     hardware: Hardware
     ranks: int = Field(ge=1)
-    shared_gpus: int = Field(0, ge=0)  # how many the ranks shared; 0 if each had its own
+    shared_gpus: int = Field(default=0, ge=0)  # how many the ranks shared; 0 if each had its own
     seed: int = Field(ge=0, le=MAX_SEED)
     steps: tuple[StepTime, ...] = ()
 

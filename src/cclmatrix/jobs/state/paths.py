@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -11,11 +12,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from cclmatrix.atomic import write_atomically
 from cclmatrix.errors import CannotRunHere
 from cclmatrix.jobs.state.lock import LOCK_NAME
 from cclmatrix.report import console
 
 STATE_VARIABLE = "CCLMATRIX_STATE"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+_RESERVE_BYTES = 256 * 1024
 
 
 def state_folder(root: Path, chosen: Path | None) -> Path:
@@ -25,8 +29,9 @@ def state_folder(root: Path, chosen: Path | None) -> Path:
 def make_state_folder(state: Path) -> None:
     try:
         (state / "work").mkdir(parents=True, exist_ok=True)
-        if not (state / ".gitignore").exists():
-            (state / ".gitignore").write_text("*\n")
+        ignore = state / ".gitignore"
+        if not (ignore.exists() and ignore.stat().st_size):
+            write_atomically(ignore, "*\n")
     except OSError as error:
         raise _cannot_write(state, error) from None
 
@@ -81,8 +86,19 @@ class JobPaths:
         return self.private / "up-to-date"
 
     @property
-    def generated_files(self) -> Path:
-        return self.state / "work" / "byproducts.json"
+    def outputs(self) -> Path:
+        """Which files in the tree the job's builds wrote."""
+        return self.private / "outputs.json"
+
+    @property
+    def set_aside(self) -> Path:
+        """Where earlier builds' files wait while the job runs."""
+        return self.private / "set-aside"
+
+    @property
+    def reserve(self) -> Path:
+        """Space that is given back when the disk is full, so that the lock can say so."""
+        return self.scratch / "reserve"
 
     @contextmanager
     def locked(self, timeout: float) -> Iterator[None]:
@@ -107,21 +123,46 @@ class JobPaths:
 
     def clear(self) -> None:
         """Forget the last run, but not its environment."""
-        self.stamp.unlink(missing_ok=True)
-        for folder in (self.results, self.received, self.scratch):
-            remove_folder(folder)
-        self.output.mkdir(parents=True)
-        self.received.mkdir()
-        self.scratch.mkdir(mode=0o700)
+        try:
+            self.stamp.unlink(missing_ok=True)
+            for folder in (self.results, self.received, self.scratch):
+                remove_folder(folder)
+            self.output.mkdir(parents=True)
+            self.received.mkdir()
+            self.scratch.mkdir(mode=0o700)
+            self.reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # zeros would be compressed
+        except OSError as error:
+            raise _cannot_write(self.state, error) from None
 
 
 def remove_folder(folder: Path) -> None:
-    with suppress(FileNotFoundError):
+    """Read-only folders too, which a copy from Bazel's or Go's cache is full of."""
+    if folder.is_symlink() or folder.is_file():
+        folder.unlink()
+        return
+    try:
+        shutil.rmtree(folder)
+    except FileNotFoundError:
+        pass
+    except PermissionError:
+        _make_writable(folder)
         shutil.rmtree(folder)
 
 
+def _make_writable(folder: Path) -> None:
+    folder.chmod(0o700)
+    for path in folder.iterdir():
+        if path.is_dir() and not path.is_symlink():
+            _make_writable(path)
+
+
 def _cannot_write(state: Path, error: OSError) -> CannotRunHere:
+    advice = (
+        "Free some space, or name another folder"
+        if error.errno in DISK_FULL
+        else "Name a folder that you may write"
+    )
+    place = f" ({error.filename})" if error.errno == errno.EPERM else ""
     return CannotRunHere(
-        f"cannot write to {state}: {error.strerror}. "
-        f"Name a folder that you may write in {STATE_VARIABLE}."
+        f"cannot write to {state}: {error.strerror}{place}. {advice} in {STATE_VARIABLE}."
     )

@@ -1,11 +1,14 @@
-"""Which code a job runs on: its commit, and a digest of its files."""
+"""Which code a job runs on: its commit, and its files."""
 
 from __future__ import annotations
 
+import ast
 import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cclmatrix import git
@@ -14,8 +17,8 @@ from cclmatrix.jobs.state.lock import Source
 from cclmatrix.records import as_line
 from cclmatrix.report import console
 
-_NEVER_SOURCES = {".cclmatrix", ".git", ".nox", ".tox", ".venv", "__pycache__", "node_modules"}
 _LARGEST_FILE_READ = 64 * 1024 * 1024
+_TOOL_FOLDERS = {".cclmatrix", ".git", ".nox", ".tox", ".venv", "__pycache__", "node_modules"}
 
 
 def describe_source(root: Path) -> Source:
@@ -33,36 +36,68 @@ def describe_source(root: Path) -> Source:
     return _with_github_facts(here) if console.on_github() else here
 
 
-def tracked_files(root: Path) -> list[Path]:
-    return list(_listed(root, "--cached", "--recurse-submodules") or ())
+@dataclass(frozen=True, kw_only=True)
+class SourceFiles:
+    """The files of a repository and its submodules, less those that git ignores."""
+
+    top: Path
+    tracked: set[Path] = field(default_factory=set)
+    untracked: set[Path] = field(default_factory=set)  # with no git, all of them
 
 
-def untracked_files(root: Path, state: Path) -> list[Path]:
-    """Less the usual caches, and what git ignores. With no git, every file is untracked."""
-    listed = _listed(root, "--others", "--exclude-standard")
-    return [
-        path
-        for path in (_walk(root, state) if listed is None else listed)
-        if not path.is_relative_to(state) and not any(map(_is_cache, path.relative_to(root).parts))
-    ]
+def list_sources(root: Path, state: Path, *, follow_links: bool = False) -> SourceFiles:
+    """Of the whole repository that holds `root`: a build may read any part of it.
+
+    `follow_links` adds what lies in linked folders outside it.
+    """
+    top = git.top_folder(root)
+    # Neither a repository that ignores the project, nor one of dotfiles, is the project's own.
+    if not top or top == Path.home() or git.ask(root, "check-ignore", "."):
+        top = root
+    sources = SourceFiles(top=top)
+    folders = [top]
+    for folder in folders:
+        for path, is_tracked in _listed_by_git(folder, state) or _walk(folder, state):
+            if path.is_symlink() or not path.is_dir():
+                (sources.tracked if is_tracked else sources.untracked).add(path)
+            elif path not in folders:  # a submodule, or another repository
+                folders.append(path)
+            if follow_links and path.is_symlink() and os.path.isdir(path):  # noqa: PTH112
+                target = path.resolve()
+                if not any(map(target.is_relative_to, (state, *folders))):
+                    folders.append(target)
+    return sources
+
+
+def is_tool_folder(name: str) -> bool:
+    return name in _TOOL_FOLDERS or (name.startswith(".") and name.endswith("_cache"))
 
 
 def digest_of_files(paths: Iterable[Path]) -> str:
-    """By content, so that a switch of branches and back costs no build."""
-    digest = hashlib.sha256()
-    for path in sorted(set(paths)):
-        try:
-            facts = path.lstat()
-            if not path.is_file():
-                content = str(path.readlink())  # of a folder there is nothing to take
-            elif path.stat().st_size <= _LARGEST_FILE_READ:
-                content = sha256_of(path)
-            else:
-                content = f"{facts.st_size} {facts.st_mtime_ns}"
-        except OSError:
-            continue
-        digest.update(os.fsencode(f"{path}\0{facts.st_mode & 0o100}\0{content}\0"))
-    return digest.hexdigest()
+    contents = [(str(path), content_of(path)) for path in sorted(set(paths))]
+    return hashlib.sha256(ascii(contents).encode()).hexdigest()
+
+
+def content_of(path: Path) -> str | None:
+    """By content, so that a switch of branches and back costs no build. None if it is absent."""
+    if not os.path.lexists(path):
+        return None
+    link = f" -> {path.readlink()}" if path.is_symlink() else ""
+    with suppress(OSError):
+        if not path.is_file():
+            return f"not a file{link}"
+        if (facts := path.stat()).st_size <= _LARGEST_FILE_READ:
+            return f"{sha256_of(path)}{' executable' if facts.st_mode & 0o100 else ''}{link}"
+    return f"{version_of(path)}{link}"
+
+
+def version_of(path: Path) -> tuple[int, int, int] | None:
+    """Changes with every write. Not the ctime, which the hard links of an sdist change too."""
+    try:
+        facts = path.stat()
+    except OSError:
+        return None
+    return (facts.st_ino, facts.st_size, facts.st_mtime_ns) if path.is_file() else None
 
 
 def sha256_of(path: Path) -> str:
@@ -104,21 +139,29 @@ def _with_github_facts(here: Source) -> Source:
     )
 
 
-def _listed(root: Path, *selection: str) -> Iterator[Path] | None:
-    # A project that lies in an ignored folder of some checkout has no files by git's account.
-    if git.ask(root, "check-ignore", "."):
-        return None
-    names = git.ask(root, "ls-files", "-z", *selection)
-    return None if names is None else (root / name for name in names.split("\0") if name)
+def _listed_by_git(folder: Path, state: Path) -> list[tuple[Path, bool]]:
+    """Each path, and whether it is tracked. Empty where git has no answer."""
+    if git.ask(folder, "check-ignore", "."):
+        return []
+    # Quoted and not -z, so that a name that is not UTF-8 arrives whole.
+    command = ["-c", "core.quotePath=true", "ls-files", "-t", "-c", "-o", "--exclude-standard"]
+    found = []
+    for line in (git.ask(folder, *command) or "").splitlines():
+        is_tracked, name = line[0] != "?", line[2:]
+        if name.startswith('"'):
+            name = os.fsdecode(ast.literal_eval(f"b{name}"))
+        path = folder / name
+        if is_tracked or not (
+            path.is_relative_to(state) or any(map(is_tool_folder, name.split("/")))
+        ):
+            found.append((path, is_tracked))
+    return [entry for entry in found if entry[0] != folder]
 
 
-def _walk(root: Path, state: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(root):
+def _walk(folder: Path, state: Path) -> Iterator[tuple[Path, bool]]:
+    for parent, folders, files in os.walk(folder):
         folders[:] = [
-            name for name in folders if not _is_cache(name) and Path(parent, name) != state
+            name for name in folders if not is_tool_folder(name) and Path(parent, name) != state
         ]
-        yield from (Path(parent, name) for name in files)
-
-
-def _is_cache(name: str) -> bool:
-    return name in _NEVER_SOURCES or (name.startswith(".") and name.endswith("_cache"))
+        links = (name for name in folders if Path(parent, name).is_symlink())
+        yield from ((Path(parent, name), False) for name in [*files, *links])
