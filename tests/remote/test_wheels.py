@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.loopback import Answer, Loopback
+from support.wheel_index import WheelIndex, days_ago
 
 from cclmatrix.backends import AMD, GLOO, NVIDIA
 from cclmatrix.errors import Place
@@ -54,6 +55,9 @@ def plan_for(torch, python=None, *, cuda=None, rocm=None, indexes=("{pytorch}/{t
         (plan_for("2.13", cuda="12.8"), "CUDA 12.8 has torch 2.7.0 to 2.11.0."),
         (plan_for("2.14.1", rocm="7.1"), "no published wheel for ROCm 7.1,"),
         (plan_for("2.15.0", "3.10.4"), "no published wheel for Python 3.10,"),
+        (plan_for("nightly", rocm="7.2"), "an old torch for ever. It builds for ROCm 7.14, 10.0."),
+        (plan_for("stable", cuda="12.8"), "stopped building for CUDA 12.8, so `stable` stays"),
+        (plan_for("2.16.0", cuda="12.6"), "torch 2.16.0 has no wheel for it"),
         (plan_for("2.13.0", "3.13t"), "no published wheel for Python 3.13t,"),
     ],
 )
@@ -97,7 +101,7 @@ def server():
             "2.14.0": ["cp312"],
         },
         "rocm7.14": {"2.14.0": ["cp312"]},
-        "cpu": {"2.17.0.dev20261224": ["cp314t"]},
+        "cpu": {f"2.17.0.dev{days_ago(1)}": ["cp314t"]},
     }
     with Loopback() as server:
         for tag, versions in published.items():
@@ -168,5 +172,37 @@ def test_online_follows_pips_own_configuration(server, tmp_path, monkeypatch):
     (problem,) = missing_online(plan_for("2.13.1", indexes=("default",)))
     assert problem.message.splitlines()[1:] == [
         "  torch 2.13.0 for CPU",
-        "  torch 2.17.0.dev20261224 for CPU",
+        f"  torch 2.17.0.dev{days_ago(1)} for CPU",
     ]
+
+
+def serve(index, folder, *versions):
+    page = "".join(f'<a href="torch-{version}-py3-none-any.whl">' for version in versions)
+    index.routes[f"/{folder}/torch/"] = Answer(200, page.encode())
+
+
+@pytest.mark.parametrize(("days", "errors", "warnings"), [(2, 0, 0), (9, 0, 1), (120, 1, 0)])
+def test_online_judges_a_nightlys_age_and_names_the_toolkits_that_are_alive(
+    days, errors, warnings, capsys
+):
+    with WheelIndex() as index:
+        for tag, age in (("rocm7.1", 1), ("rocm7.2", days), ("rocm7.14", 60), ("rocm10.0", 1)):
+            serve(index, tag, f"2.17.0.dev{days_ago(age)}+{tag}")
+        problems = missing_online(plan_for("nightly", rocm="7.2", indexes=[index.url + "/{tag}"]))
+    words = f"is {days} days old. These are still built: ROCm 10.0."
+    assert [words in problem.message for problem in problems] == [True] * errors
+    assert capsys.readouterr().err.count(words) == warnings
+
+
+def test_online_reads_an_index_that_holds_every_rocm_together():
+    with WheelIndex() as index:
+        builds = (f"rocm7.13.0a{days_ago(90)}", f"rocm10.1.0a{days_ago(0)}")
+        serve(index, "all", *(f"2.15.0a0+{label}" for label in builds))
+        plan = plan_for("nightly", rocm="7.13", indexes=[index.url + "/all"])
+        [problem] = missing_online(plan)
+    assert problem.message.endswith("90 days old. These are still built: ROCm 10.1.")
+
+
+def test_online_warns_of_a_stable_that_is_behind(server, capsys):
+    assert missing_online(plan_for("stable", rocm="7.1", indexes=server.indexes)) == []
+    assert "`stable` is torch 2.13.0+rocm7.1 here, and torch 2." in capsys.readouterr().err

@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import zipfile
+from datetime import datetime, timedelta, timezone
 from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
@@ -13,8 +14,8 @@ _STAND_IN_TORCH = """\
 from types import SimpleNamespace
 
 __version__ = {version!r}
-version = SimpleNamespace(cuda={cuda!r}, hip={hip!r})
-cuda = SimpleNamespace(device_count=lambda: {devices})
+version = SimpleNamespace(cuda={cuda!r}, hip={hip!r}, xpu={xpu!r})
+cuda = xpu = SimpleNamespace(device_count=lambda: {devices})
 """
 
 
@@ -40,9 +41,14 @@ def make_wheel(name, version, *, files=None, requires=(), extras=(), scripts=Non
     return f"{module}-{version}-py3-none-any.whl", archive.getvalue()
 
 
-def torch_files(version, *, cuda=None, hip=None, devices=0):
+def days_ago(days):
+    """As a nightly's version spells its date."""
+    return f"{datetime.now(timezone.utc) - timedelta(days):%Y%m%d}"
+
+
+def torch_files(version, *, cuda=None, hip=None, xpu=None, devices=0):
     """A torch that can say what it was built for, and nothing else."""
-    source = _STAND_IN_TORCH.format(version=version, cuda=cuda, hip=hip, devices=devices)
+    source = _STAND_IN_TORCH.format(version=version, cuda=cuda, hip=hip, xpu=xpu, devices=devices)
     return {"torch/__init__.py": source}
 
 
@@ -52,9 +58,9 @@ class WheelIndex(Loopback):
     def add(self, name, version, **options):
         return self.add_file(*make_wheel(name, version, **options))
 
-    def add_torch(self, version, *, requires=(), files=None, **build):
+    def add_torch(self, version, *, requires=(), extras=(), files=None, **build):
         files = torch_files(version, **build) | (files or {})
-        return self.add("torch", version, files=files, requires=requires)
+        return self.add("torch", version, files=files, requires=requires, extras=extras)
 
     def add_file(self, file_name, content):
         path, page = f"/files/{file_name}", f"/{canonicalize_name(file_name.partition('-')[0])}/"

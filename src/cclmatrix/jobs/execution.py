@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from cclmatrix.jobs.host import preflight, slurm
 from cclmatrix.jobs.host.machine import LocalMachine
 from cclmatrix.jobs.install.environment import module_command
 from cclmatrix.jobs.install.installation import Installation
+from cclmatrix.jobs.install.interpreter import describe
 from cclmatrix.jobs.lock_writer import LockWriter
 from cclmatrix.jobs.process.shell import Shell, numbered
 from cclmatrix.jobs.process.supervisor import JobSupervisor, TimedOut, uninterrupted
@@ -71,7 +73,8 @@ class _Execution:
         job, lock_writer, shell = self._job, self._lock_writer, self._shell
         leftovers = artifacts.wheels_before(self._context)
         installation = self._install()
-        assert installation.python
+        # An unmanaged job may have no Python.
+        python = installation.python or describe(sys.executable, os.environ)
         self._share_gpus_if_needed(installation.torch)
 
         allocation = slurm.Allocation()
@@ -85,12 +88,12 @@ class _Execution:
         lock_writer.begin("smoke")
         for title, run in zip(numbered("smoke", len(job.smoke)), job.smoke, strict=True):
             with shell.step(title):
-                self._smoke(title, run, installation.python.executable, allocation)
+                self._smoke(title, run, python.executable, allocation)
         lock_writer.begin("run")
         shell.run_scripts("run", job.run, via=allocation.on_first_node)
         if job.artifacts:
             with self._step("artifacts"):
-                version = installation.python.version
+                version = python.version
                 artifacts.collect(self._context, leftovers, version, installation.torch)
 
     def record_environment(self) -> None:
@@ -116,7 +119,7 @@ class _Execution:
                 wheels={path.name: sha256 for path, sha256 in received.wheels.items()}
             )
         self._installation = installation = Installation(self._context, shell, received)
-        has_torch = job.torch.request != "none"
+        has_torch = job.torch.request not in ("none", "unmanaged")
 
         lock_writer.begin("prepare")
         shell.run_scripts("prepare", job.prepare)
@@ -128,12 +131,14 @@ class _Execution:
                 installation.constrain()
         if has_torch:
             with self._step("torch"):
-                installation.provide_torch()
+                installation.provide_torch(
+                    () if self._through_slurm else self._machine.hardware.gpus
+                )
         lock_writer.begin("setup")
         shell.run_scripts("setup", job.setup)
         if job.setup:
             installation.follow_activation()
-        if received.wheels:
+        if received.wheels and job.torch.request != "unmanaged":
             with self._step("wheels"):
                 installation.install_wheels()
         if has_torch:

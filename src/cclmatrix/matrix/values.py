@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 import unicodedata
 from typing import Annotated, Any, TypeVar
@@ -149,7 +148,7 @@ def _age(value: object) -> float:
         return int(match[1]) * (7 if match[2].startswith("w") else 1)
     if typed != "never":
         raise ValueError(f"'{value}' is neither an age, such as 4d or 3w, nor 'never'.")
-    return math.inf
+    return 1e6  # the model allows no infinity
 
 
 def _python(value: object) -> str:

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from cclmatrix.errors import CheckFailed
@@ -70,15 +70,17 @@ def why_no_answer(
     return None
 
 
-def list_wheels(index: str, retry: RetryPolicy, project: str = "torch") -> list[Wheel]:
+def list_wheels(
+    index: str, retry: RetryPolicy, project: str = "torch", env: Mapping[str, str] = os.environ
+) -> list[Wheel]:
     """Oldest first, without yanked files. Raises `Unreachable`, `NotListed` or `CheckFailed`."""
     if index == DEFAULT_INDEX:
-        names, pip = [], PipConfig(os.environ)
+        names, pip = [], PipConfig(env)
         for page in [*(_page_url(url, project) for url in pip.indexes), *pip.words("find-links")]:
             with suppress(NotListed):
-                names += _read_page(page, retry)
+                names += _read_page(page, retry, pip.network_env)
     else:
-        names = _read_page(_page_url(index, project), retry)
+        names = _read_page(_page_url(index, project), retry, PipConfig(env).network_env)
     return sorted(_wheels(names, project), key=lambda wheel: wheel.version)
 
 
@@ -103,10 +105,10 @@ def index_title(index: str) -> str:
     return "pip's default index" if index == DEFAULT_INDEX else printable_url(index)
 
 
-def _read_page(page: str, retry: RetryPolicy) -> list[str]:
+def _read_page(page: str, retry: RetryPolicy, env: Mapping[str, str]) -> list[str]:
     if page.startswith(("http://", "https://")):
         accept = {"Accept": f"{_JSON_PAGE}, text/html;q=0.5"}
-        return Http(retry, timeout=ANSWER_SECONDS).get(page, _file_names, headers=accept)
+        return Http(retry, timeout=ANSWER_SECONDS, env=env).get(page, _file_names, headers=accept)
     folder = Path(unquote(urlsplit(page).path) if page.startswith("file:") else page)
     if not folder.is_dir():
         raise NotListed(f"{folder} is not a folder")
@@ -146,7 +148,7 @@ def _wheels(file_names: Iterable[str], project: str) -> Iterable[Wheel]:
             distribution, version, _, tags = parse_wheel_filename(name)
         except InvalidWheelFilename:
             continue
-        if distribution == project:
+        if distribution == canonicalize_name(project):
             yield Wheel(version=version, tags=tags)
 
 

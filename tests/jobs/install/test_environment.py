@@ -99,3 +99,28 @@ def test_preinstalled_sees_a_virtual_environment_and_never_changes_it(project, p
         None,
         "CUDA 13.0",
     )
+
+
+def test_unmanaged_scripts_keep_their_python_in_ci_and_get_an_environment_elsewhere(project):
+    project.write("""
+        targets: [{runner: cpu, torch: unmanaged}]
+        stages:
+          test:
+            run: echo "<$(command -v python3)|${VIRTUAL_ENV-}|$PIP_CONSTRAINT${PYTEST_PLUGINS-}>"
+    """)
+    write_program(project.root / "old/python3", "exit 1")
+    env = {"PATH": f"{project.root}/old:/usr/bin:/bin", "VIRTUAL_ENV": "theirs"}
+    in_ci = project.run("test-ci", env=env | {"GITHUB_ACTIONS": "true"})
+    assert f"<{project.root}/old/python3|theirs|>" in in_ci
+    venv = project.root / ".cclmatrix/work/test-ci-unmanaged/host/venv"
+    assert f"<{venv}/bin/python3|{venv}|>" in project.run("test-ci", env=env)
+
+
+def test_an_xpu_job_leaves_ccl_backend_to_oneccl(project, pypi):
+    pypi.add_torch("2.13.0+xpu", xpu="20250301")
+    project.write("""
+        targets: [{runner: cpu, xpu: true, torch: 2.13.0, index: default}]
+        stages: {test: {run: 'echo "<${CCL_BACKEND-}|$CCLMATRIX_BACKEND>"'}}
+    """)
+    assert "<|gloo>" in project.run("test-ci")
+    assert project.lock("test-ci-xpu-2.13.0")["torch"]["toolkit"] == "XPU 20250301"

@@ -1,11 +1,13 @@
 import pytest
+from support.job_project import PROJECT
 from support.loopback import DROP, Answer, Loopback
 from support.projects import plan_of
+from support.wheel_index import days_ago
 
 from cclmatrix.errors import CheckFailed
 from cclmatrix.jobs.install import torch_install
 from cclmatrix.jobs.install.downloads import network_fault
-from cclmatrix.jobs.install.interpreter import TorchBuild
+from cclmatrix.jobs.install.interpreter import Package, TorchBuild
 from cclmatrix.jobs.install.pip import Pip, Unavailable
 from cclmatrix.jobs.install.torch_install import check_build, check_label
 from cclmatrix.matrix.plan import Torch
@@ -119,6 +121,7 @@ def check(tmp_path, backend, target, version, toolkits, index):
         ("nccl", "cuda: 13.0, torch: 2.13.0", "2.13.0", {"cuda": "13.0"}, "default"),
         ("nccl", "cuda: 12.9, torch: preinstalled", "2.8.0a0+5228.nv25.6", {"cuda": "12.9"}, None),
         ("rccl", "rocm: 6.2.4, torch: stable", "2.6.0+rocm6.2.4", {"hip": "6.2.41134"}, URL),
+        ("rccl", "rocm: 7.14, torch: nightly", "2.15.0a0+rocm7.14.0a20261024", {"hip": "7"}, URL),
         ("rccl", "rocm: 7.2, torch: nightly", "2.17.0.dev1+rocm7.2", {"hip": "7.2.26015"}, URL),
     ],
 )
@@ -142,3 +145,56 @@ def test_the_right_torch_passes(tmp_path, case):
 def test_the_wrong_torch_is_named(tmp_path, case, cause):
     with pytest.raises(CheckFailed, match=cause):
         check(tmp_path, *case)
+
+
+@pytest.mark.parametrize(
+    ("request_", "torch", "vision"),
+    [
+        ("stable", "2.14.0+rocm7.13.0", "0.29.0+rocm7.13.0"),
+        ("nightly", "2.15.0a0+rocm7.13.0a20261024", "0.30.0a0+rocm7.13.0a20261024"),
+    ],
+)
+def test_an_index_with_every_rocm_gives_the_targets_own(pip, torch_index, request_, torch, vision):
+    for rocm in ("7.1.0", "7.13.0", "7.14.0"):
+        torch_index.add_torch(f"2.14.0+rocm{rocm}")
+        torch_index.add("torchvision", f"0.29.0+rocm{rocm}", requires=["torch"])
+        for day in (23, 24):
+            torch_index.add_torch(f"2.15.0a0+rocm{rocm}a202610{day}")
+            torch_index.add("torchvision", f"0.30.0a0+rocm{rocm}a202610{day + 1}")
+    wanted = Torch(request=request_, companions=("torchvision", "torch[device-gfx942]"))
+    versions = torch_install.install_torch(wanted, torch_index.url, pip, "rocm7.13")
+    assert versions == {"torch": torch, "torchvision": vision}
+    with pytest.raises(Unavailable, match=r"has no torch for rocm7\.12 and Python 3"):
+        torch_install.install_torch(wanted, torch_index.url, pip, "rocm7.12")
+
+
+@pytest.mark.parametrize(
+    ("companions", "models", "extra"),
+    [
+        ((), ["Instinct MI300X gfx942"] * 2, "[device-gfx942]"),
+        ((), ["gfx1250"], "[device-all]"),
+        ((), [], "[device-all]"),
+        ((), None, ""),
+        (("torch[device-gfx950]",), ["gfx942"], "[device-gfx950]"),
+    ],
+)
+def test_amds_torch_gets_the_kernels_for_the_jobs_gpus(companions, models, extra):
+    extras = ["device-all", "device-gfx942", "device-gfx950"]
+    torch = Package(
+        name="torch", version="2.14.0", requires=[], extras=extras, origin=None, installer="pip"
+    )
+    wanted = Torch(request="stable", companions=companions)
+    found = torch_install.requirements_with_dependencies(wanted, {"torch": torch}, models)
+    assert found[0] == f"torch{extra}==2.14.0"
+
+
+def test_a_frozen_nightly_fails_its_job_unless_the_project_allows_it(project, torch_index):
+    torch_index.add_torch(f"2.17.0.dev{days_ago(30)}+cpu")
+    matrix = f"""
+        targets: [{{runner: cpu, torch: nightly, index: "{torch_index.url}"}}]
+        stages: {{test: {{run: "true"}}}}
+    """
+    project.write(matrix)
+    assert "is 30 days old" in project.run("test-ci", status=1).partition("failed in torch")[2]
+    project.write(matrix, project=f"{PROJECT}nightly-age: {{warn: 1w, fail: never}}")
+    assert "warning: the nightly torch" in project.run("test-ci")

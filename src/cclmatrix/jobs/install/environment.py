@@ -98,12 +98,13 @@ class JobEnvironment:
         self._shell.env.pop("PYTHONHOME", None)
         self._shell.put_first("PATH", self._venv / "bin")
 
-    def expose_cclmatrix(self) -> None:
+    def expose_cclmatrix(self, *, plugin: bool) -> None:
         """Give scripts our pytest plugin and our command, and install neither."""
         shell = self._shell
         shell.env = with_payload(shell.env, self.folder / "payload")
-        plugins = [*shell.env.get("PYTEST_PLUGINS", "").split(","), _PLUGIN]
-        shell.env["PYTEST_PLUGINS"] = ",".join(dict.fromkeys(filter(None, plugins)))
+        if plugin:
+            plugins = [*shell.env.get("PYTEST_PLUGINS", "").split(","), _PLUGIN]
+            shell.env["PYTEST_PLUGINS"] = ",".join(dict.fromkeys(filter(None, plugins)))
         _write_launcher(self.folder / "bin/cclmatrix", module_command("cclmatrix"))
         shell.put_first("PATH", self.folder / "bin")
 

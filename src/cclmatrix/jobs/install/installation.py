@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +23,7 @@ from cclmatrix.jobs.install.wheels import install_wheels
 from cclmatrix.jobs.process.shell import Shell
 from cclmatrix.jobs.state.artifacts import ReceivedArtifacts
 from cclmatrix.jobs.state.context import RunContext
-from cclmatrix.jobs.state.lock import InstalledTorch
+from cclmatrix.jobs.state.lock import Gpu, InstalledTorch
 from cclmatrix.jobs.state.options import Pins
 from cclmatrix.jobs.state.secrets import without_logins
 from cclmatrix.matrix.plan import DEFAULT_INDEX, Torch, minor_release
@@ -37,18 +39,21 @@ class Installation:
         self._job = replace(context.job, torch=self._torch_to_install())
         self._environment = JobEnvironment(context.paths.environment, shell)
         self._environment.folder.mkdir(exist_ok=True)
+        self._is_unmanaged = self._job.torch.request == "unmanaged"
         self._reused = False
         self._record = InstallRecord(inputs="")
         self.python: Interpreter | None = None
         self.torch: InstalledTorch | None = None
-        for marker in ACTIVATION_MARKERS:
+        for marker in () if self._is_unmanaged else ACTIVATION_MARKERS:
             shell.env.pop(marker, None)
         self._first_on_path = shell.which("python3")
 
     def provide_python(self) -> None:
         shell, environment = self._shell, self._environment
+        if self._is_unmanaged and self._use_python_on_path():
+            return
         overlay = self._job.torch.request == "preinstalled"
-        activated = None if overlay else activated_python(shell)
+        activated = None if overlay or self._is_unmanaged else activated_python(shell)
         base = activated or self._base_python()
         if not base.satisfies(self._job.python):
             raise CheckFailed(
@@ -74,7 +79,8 @@ class Installation:
         console.say(f"Python {python.version} from {base.executable}; the environment is {how}")
         self._use_python(python)
 
-    def provide_torch(self) -> None:
+    def provide_torch(self, gpus: Sequence[Gpu]) -> None:
+        """`gpus` are the job's own, where they are on this machine."""
         torch, pip = self._job.torch, self._pip
         if self._reused:
             moving = torch.from_index and not torch.exact_version
@@ -88,15 +94,23 @@ class Installation:
             version=self._record.versions["torch"], index=self._record.index
         )
         torch_install.check_label(self._job, self.torch.version, self._record.index)
+        torch_install.check_age(
+            torch, self.torch.version, self.torch.index, is_fresh=not self._reused
+        )
         self._compare_with_needs(self.torch.version)
         for index in torch.indexes:
             if index != DEFAULT_INDEX and without_logins(index) == self._record.index:
                 pip.add_for_all_steps("extra-index-url", index)
         self.constrain()
         if torch.from_index and not self._reused:
-            pip.install("torch's dependencies", f"torch=={self.torch.version}", *torch.companions)
+            vendor = self._job.vendor and self._job.vendor.name
+            models = [gpu.model for gpu in gpus if gpu.vendor == vendor] if self._job.gpus else None
+            wanted = torch_install.requirements_with_dependencies(torch, pip.packages(), models)
+            pip.install("torch's dependencies", *wanted)
 
     def constrain(self) -> None:
+        if self._is_unmanaged:
+            return
         pip, versions, folder = self._pip, self._record.versions, self._environment.folder
         if not self._reused:
             others = {k: v for k, v in self._pins.packages.items() if k not in versions}
@@ -108,12 +122,11 @@ class Installation:
 
     def follow_activation(self) -> None:
         """`setup` may have entered another environment, and later steps see that one."""
-        assert self.python
         activated = activated_python(self._shell)
-        if activated and activated.prefix != self.python.prefix:
+        if activated and activated.prefix != (self.python and self.python.prefix):
             console.say(f"`setup` activated {activated.prefix}, which is now the job's Python")
             self._use_python(activated)
-        self._environment.expose_cclmatrix()
+        self._expose_cclmatrix()
 
     def install_wheels(self) -> None:
         install_wheels(self._received.wheels, self._job.extras, self._pip, reused=self._reused)
@@ -155,7 +168,7 @@ class Installation:
         torch, pip = self._job.torch, self._pip
         if torch.from_index:
             index = torch_install.choose_index(torch.indexes, pip)
-            versions = torch_install.install_torch(torch, index, pip)
+            versions = torch_install.install_torch(torch, index, pip, self._job.wheel_tag)
             return {"index": without_logins(index), "versions": versions}
         found = pip.packages().get("torch")
         if found is None:
@@ -178,11 +191,32 @@ class Installation:
         except Unavailable as error:
             console.warn(str(error))
 
+    def _use_python_on_path(self) -> bool:
+        """For `torch: unmanaged`. On the user's own machine, pip must not write to their Python."""
+        if not (console.on_github() or self._context.paths.in_container):
+            return False
+        found = self._shell.which("python") or self._shell.which("python3")
+        python = None
+        with suppress(CheckFailed):  # such as Python 2
+            python = describe(found, self._shell.env) if found else None
+        if self._job.python and not (python and python.satisfies(self._job.python)):
+            return False
+        console.say(f"the scripts bring their own torch; on PATH is {found or 'no Python'}")
+        if python:
+            self._use_python(python)
+        self._expose_cclmatrix()
+        return True
+
+    def _expose_cclmatrix(self) -> None:
+        # Unmanaged scripts may replace PYTHONPATH or run an old Python. pytest would then fail to
+        # load the plugin, so it is only forced on the jobs that cannot do without it.
+        self._environment.expose_cclmatrix(plugin=not self._is_unmanaged or bool(self._job.shard))
+
     def _use_python(self, python: Interpreter) -> None:
         self.python = python
         self._pip = Pip(python, self._shell, self._context.retry)
         self._shell.env["CCL_PYTHON"] = python.executable
-        self._environment.expose_cclmatrix()
+        self._expose_cclmatrix()
 
     def _torch_to_install(self) -> Torch:
         torch = self._context.job.torch

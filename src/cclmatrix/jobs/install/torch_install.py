@@ -13,11 +13,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from cclmatrix.backends import MOST_SPECIFIC_FIRST, WHEEL_TAG
-from cclmatrix.errors import CheckFailed
+from cclmatrix.errors import CclmatrixError, CheckFailed
 from cclmatrix.jobs.install.interpreter import Package, TorchBuild
 from cclmatrix.jobs.install.pip import Pip, Unavailable
 from cclmatrix.jobs.state.secrets import without_logins
-from cclmatrix.matrix.plan import DEFAULT_INDEX, Job, Torch
+from cclmatrix.matrix.plan import DEFAULT_INDEX, Job, Torch, minor_release
+from cclmatrix.remote.wheels import PYTORCH_INDEX, is_nightly, why_outdated
 from cclmatrix.report import console
 
 _MOST_STEPS_BACK = 60  # a nightly index holds about that many days
@@ -33,10 +34,13 @@ def choose_index(indexes: Sequence[str], pip: Pip) -> str:
     return indexes[-1]
 
 
-def install_torch(torch: Torch, index: str, pip: Pip) -> dict[str, str]:
+def install_torch(torch: Torch, index: str, pip: Pip, wheel_tag: str = "cpu") -> dict[str, str]:
     """Install no dependencies, since that index may lack them. Return the versions by name."""
 
+    picker = _BuildPicker(torch, index, pip, wheel_tag)
+
     def install(*requirements: str) -> dict[str, Package]:
+        requirements = tuple(map(picker.pin, requirements))
         source = "pip's default index" if index == DEFAULT_INDEX else without_logins(index)
         pip.install(
             f"{', '.join(requirements)} from {source}",
@@ -48,8 +52,10 @@ def install_torch(torch: Torch, index: str, pip: Pip) -> dict[str, str]:
         return pip.packages()
 
     companions = {str(canonicalize_name(r.name)): r for r in map(Requirement, torch.companions)}
+    companions.pop("torch", None)  # it is there for its extras, which are dependencies
     installed = install(
-        f"torch=={torch.exact_version}" if torch.exact_version else "torch", *torch.companions
+        f"torch=={torch.exact_version}" if torch.exact_version else "torch",
+        *map(str, companions.values()),
     )
     # A companion with an environment marker may not have been installed.
     companions = {name: companions[name] for name in companions if name in installed}
@@ -74,6 +80,80 @@ def install_torch(torch: Torch, index: str, pip: Pip) -> dict[str, str]:
         if conflicts(name):
             raise CheckFailed(f"the index has no {name} for torch {installed['torch'].version}")
     return {name: installed[name].version for name in ("torch", *companions)}
+
+
+class _BuildPicker:
+    """AMD's index holds every ROCm's builds together, and pip would take the highest label."""
+
+    def __init__(self, torch: Torch, index: str, pip: Pip, wheel_tag: str) -> None:
+        self._torch, self._index, self._pip, self._wheel_tag = torch, index, pip, wheel_tag
+        self._torch_label: str | None = None
+
+    def pin(self, text: str) -> str:
+        """The newest version of the target's build, or `text` if the index has one build."""
+        is_one_build = self._index == DEFAULT_INDEX or self._index.startswith(PYTORCH_INDEX)
+        wanted = Requirement(text)
+        if self._wheel_tag == "cpu" or is_one_build or wanted.url:
+            return text
+        from cclmatrix.remote.index import list_wheels, of_build  # imports requests, which is slow
+
+        try:
+            wheels = list_wheels(self._index, self._pip.retry, wanted.name, self._pip.shell.env)
+        except CclmatrixError:
+            return text  # pip retries, and says what is wrong
+        if len({wheel.version.local for wheel in wheels}) < 2:
+            return text
+        python, request = minor_release(self._pip.python.version), self._torch.request
+        versions = [w.version for w in of_build(wheels, self._wheel_tag) if w.serves(python)]
+        versions = list(wanted.specifier.filter(versions, prereleases=request != "stable"))
+        if wanted.name == "torch" and request == "nightly":
+            versions = list(filter(is_nightly, versions))
+        if not versions:
+            message = f"{without_logins(self._index)} has no {text} for {self._wheel_tag}"
+            raise Unavailable(f"{message} and Python {python}", wanted.name)
+        # A companion must come from the same night's build as torch, where there is one.
+        label = None if wanted.name == "torch" else self._torch_label
+        newest = max(versions, key=lambda version: (version.local == (label or ""), version))
+        if wanted.name == "torch":
+            self._torch_label = newest.local
+        wanted.specifier = SpecifierSet(f"=={newest}")
+        return str(wanted)
+
+
+def requirements_with_dependencies(
+    torch: Torch, installed: Mapping[str, Package], gpu_models: Sequence[str] | None
+) -> list[str]:
+    """torch and its companions, with the extras that hold the kernels for these GPUs.
+
+    AMD's wheels have one for each architecture, such as `device-gfx942`. With no `gpu_models` the
+    GPUs are elsewhere, and may be any. With None, the job uses none.
+    """
+    requirements = [Requirement(f"torch=={installed['torch'].version}")]
+    requirements += map(Requirement, torch.companions)
+    chosen = {name for each in requirements for name in each.extras if name.startswith("device-")}
+    if not chosen and gpu_models is not None:
+        chosen = {f"device-{model.rpartition(' ')[2]}" for model in gpu_models} or {"device-all"}
+    for each in requirements:
+        if package := installed.get(canonicalize_name(each.name)):
+            offered = set(package.extras)
+            each.extras |= chosen if chosen <= offered else offered & {"device-all"}
+    return list(map(str, requirements))
+
+
+def check_age(torch: Torch, version: str, index: str | None, *, is_fresh: bool) -> None:
+    """An index that PyTorch has dropped goes on serving its last wheel."""
+    if not (outdated := why_outdated(torch, Version(version))):
+        return
+    cause, is_error = outdated
+    if not is_fresh:
+        console.warn(f"{cause}. --refresh looks for a newer one.")
+        return
+    source = "pip's default index" if index == DEFAULT_INDEX else index
+    cause += f". {source} has none newer for this Python, so it may have been dropped."
+    cause += " `cclmatrix generate --check --online` names the toolkits that are still built."
+    if is_error:
+        raise CheckFailed(f"{cause} `nightly-age` in matrix/project.yaml sets the limit.")
+    console.warn(cause)
 
 
 def constrain(versions: Mapping[str, str], path: Path, pip: Pip, *, builds_too: bool) -> None:
@@ -111,7 +191,7 @@ def check_label(job: Job, version: str, index: str | None) -> None:
     wanted = job.torch.exact_version
     if wanted and not SpecifierSet(f"=={wanted}").contains(found, prereleases=True):
         raise CheckFailed(f"wrong torch: the job needs {wanted}, and has {version}")
-    if job.torch.request == "nightly" and not found.is_devrelease:
+    if job.torch.request == "nightly" and not is_nightly(found):
         raise CheckFailed(f"wrong torch: the job needs a nightly, and has the release {version}")
     tag = _wheel_tag(version)
     if tag is None or f"{tag}.".startswith(f"{job.wheel_tag}."):
