@@ -192,7 +192,8 @@ class ActionsService:
         run.ran.append(name)
         result = run.outcomes.get(name, "success")
         downloads, uploads = _artifact_inputs(job)
-        wanted = self._values([each["name"] for each in downloads], run, context)
+        downloads = [each for each in downloads if self._holds(each.get("if"), {}, run, context)]
+        wanted = filter(None, self._values([each["name"] for each in downloads], run, context))
         run.received[name] = [run.artifacts.get(each, (None, False)) for each in wanted]
         if not all(passed for _, passed in run.received[name]):
             result = "failure"
@@ -293,5 +294,6 @@ class ActionsService:
 def _artifact_inputs(job):
     """The inputs of the job's downloads, and of its uploads."""
     for action in ("download-artifact", "upload-artifact"):
-        steps = [step["with"] for step in job.get("steps", ()) if action in step.get("uses", "")]
+        steps = [step for step in job.get("steps", ()) if action in step.get("uses", "")]
+        steps = [{**step["with"], "if": step.get("if")} for step in steps]
         yield [{"name": job["with"][action]}] if action in job.get("with", ()) else steps

@@ -83,7 +83,7 @@ def condition_of(layers: Iterable[ConditionalSpec], inherited: Iterable[Conditio
             when.append(tuple(map(_rule, layer.when)))
         unless += map(_rule, layer.unless)
     own = Condition(when=tuple(dict.fromkeys(when)), unless=tuple(dict.fromkeys(unless)))
-    still_open = (group for group in either if not any(_implies(own, each) for each in group))
+    still_open = (group for group in either if not any(implies(own, each) for each in group))
     return replace(own, either=tuple(dict.fromkeys(still_open)))
 
 
@@ -91,8 +91,8 @@ def any_condition(conditions: Iterable[Condition]) -> Condition:
     """Holds when one of `conditions` does, or when there are none."""
     kept: list[Condition] = []
     for condition in dict.fromkeys(conditions):
-        if not any(_implies(condition, other) for other in kept):
-            kept = [*(other for other in kept if not _implies(other, condition)), condition]
+        if not any(implies(condition, other) for other in kept):
+            kept = [*(other for other in kept if not implies(other, condition)), condition]
     return Condition(either=(tuple(kept),)) if len(kept) > 1 else next(iter(kept), Condition())
 
 
@@ -110,7 +110,7 @@ def events_of(condition: Condition, triggers: Triggers) -> tuple[str, ...]:
     )
 
 
-def _implies(strict: Condition, loose: Condition) -> bool:
+def implies(strict: Condition, loose: Condition) -> bool:
     """Whether `strict` has every part of `loose`."""
     parts = {*strict.when, *strict.unless, *strict.either}
     return parts.issuperset((*loose.when, *loose.unless, *loose.either))

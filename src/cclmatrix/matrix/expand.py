@@ -12,7 +12,7 @@ from cclmatrix.errors import did_you_mean
 from cclmatrix.matrix import ids, layers, raw, testinfra
 from cclmatrix.matrix.conditions import check_conditions, condition_of, events_of, read_triggers
 from cclmatrix.matrix.due import can_be_due
-from cclmatrix.matrix.needs import Needs, in_order_of_need, inherit, raw_job_needs, why_disabled
+from cclmatrix.matrix.needs import StageNeed, in_order_of_need, inherit, raw_job_needs, why_disabled
 from cclmatrix.matrix.plan import (
     Condition,
     GitHubValue,
@@ -29,6 +29,7 @@ from cclmatrix.matrix.runners import container_on, image_version
 from cclmatrix.matrix.section import Faults
 from cclmatrix.matrix.stages import resources_of, stages_of
 from cclmatrix.matrix.targets import (
+    ALL_TARGETS,
     DEFAULT_VARIANT,
     Target,
     check_runner,
@@ -36,7 +37,13 @@ from cclmatrix.matrix.targets import (
     matched_by,
     own_target,
 )
-from cclmatrix.matrix.workflow_model import ConditionalSpec, LayerSpec, StageSpec, WorkflowSpec
+from cclmatrix.matrix.workflow_model import (
+    ConditionalSpec,
+    LayerSpec,
+    SelectorSpec,
+    StageSpec,
+    WorkflowSpec,
+)
 from cclmatrix.retry import RetryPolicy
 
 
@@ -120,8 +127,21 @@ class _Expander:
             layers.check_layer(layer, self.faults)
             check_conditions(layer, self.triggers, self.faults)
             self._check_inputs(layer)
+            self._check_needs_on(layer)
         layers.check_layer(spec, self.faults)
         self._check_inputs(spec)
+
+    def _check_needs_on(self, layer: ConditionalSpec) -> None:
+        stages = [layer] if isinstance(layer, StageSpec) else self._stages.values()
+        needed = {name for stage in stages for name in stage.needs if name in self._stages}
+        for name, selectors in layer.needs_on.items():
+            place = layer.place("needs-on", name, "[key]")
+            if name not in needed:
+                self.faults.missing(
+                    place, f"'{name}' is no stage in `needs`.{did_you_mean(name, needed)}"
+                )
+            elif not selectors:
+                self.faults.refuse(place, "give `all`, or the targets on which it is needed.")
 
     def _check_inputs(self, layer: LayerSpec) -> None:
         for name, entry in layer.env.items():
@@ -150,9 +170,9 @@ class _Expander:
         selected = self._selected_targets(stage)
         if stage.once:
             target = own_target(stage, self.spec, self.project.spec, faults)
-            needs = self._needs(stage, selected)
+            needs = self._needs(stage, selected, target)
             return {target: [self._job(name, stage, target, needs)]} if target else {}
-        jobs = {t: self._job(name, stage, t, self._needs(stage, [t])) for t in selected}
+        jobs = {t: self._job(name, stage, t, self._needs(stage, [t], t)) for t in selected}
         jobs = ids.with_unique_ids(jobs, stage, faults)
         ids.warn_of_repeated_builds(list(jobs.values()), self.spec.place("stages", name), faults)
         return {target: ids.shards_of(job, stage.shards) for target, job in jobs.items()}
@@ -171,21 +191,36 @@ class _Expander:
             targets = list(by_target)
         return list({job.id: job for t in targets for job in by_target.get(t, ())}.values())
 
-    def _needs(self, stage: StageSpec, targets: Sequence[Target]) -> Needs:
-        needs: dict[str, Sequence[Job | RawJob]] = {}
+    def _needs(
+        self, stage: StageSpec, targets: Sequence[Target], own: Target | None
+    ) -> list[StageNeed]:
+        """`targets` are those on which the stage needs others, unless `needs-on` says otherwise."""
+        stack = self._layers(stage, own) if own else []
+        needs_on = {name: picks for layer in stack for name, picks in layer.needs_on.items()}
+        needs: dict[str, StageNeed] = {}
         for position, name in enumerate(stage.needs):
             if name in self.raw_jobs:
-                needs[name] = [self.raw_jobs[name]]
+                needs[name] = StageNeed([self.raw_jobs[name]])
+            elif name in self._jobs and name in needs_on:
+                needs[name] = self._need_on(name, needs_on[name], stage)
             elif name in self._jobs:
-                needs[name] = self._jobs_of(name, targets)
-                if targets and not needs[name]:
+                needs[name] = StageNeed(self._jobs_of(name, targets))
+                if targets and not needs[name].jobs:
                     self.faults.missing(
                         stage.place("needs", position),
-                        f"'{name}' does not run on the target {targets[0].id_suffix}. "
-                        "Limit this stage to the same targets with `only`. If variants should "
-                        f"share one job of '{name}', give it `variant` in place of `only`.",
+                        f"'{name}' does not run on the target {targets[0].id_suffix}. Limit this "
+                        "stage to the same targets with `only`, or pick others with `needs-on`.",
                     )
         return list(needs.values())
+
+    def _need_on(self, name: str, selectors: Sequence[SelectorSpec], stage: StageSpec) -> StageNeed:
+        if any(selector.use == (ALL_TARGETS,) for selector in selectors):
+            return StageNeed(self._jobs_of(name), only_waits=not stage.once)
+        runs_on = list(self._jobs[name])
+        picked = matched_by(selectors, runs_on, "needs-on", self.faults)
+        jobs = self._jobs_of(name, [target for target in runs_on if target in picked])
+        several = len({job.unsharded_id for job in jobs}) > 1
+        return StageNeed(jobs, only_waits=several and not stage.once)
 
     def _raw_job(self, key: str) -> RawJob:
         written = self.spec.jobs[key]
@@ -202,7 +237,7 @@ class _Expander:
             disabled=why_disabled([*stages.values(), *([other] for other in others)]),
         )
 
-    def _job(self, name: str, stage: StageSpec, target: Target, needs: Needs) -> Job:
+    def _job(self, name: str, stage: StageSpec, target: Target, needs: Sequence[StageNeed]) -> Job:
         faults, project, retry = self.faults, self.project, self.project.retry
         # When it runs follows from the target's own variant, even if the stage replaces that.
         deciding = self._layers(stage, target)
@@ -213,7 +248,8 @@ class _Expander:
         runner_spec = project.spec.runners[runner.name]
         resources = resources_of(stage, target, target.backend, runner, faults)
         vendor = target.toolkit.vendor if target.toolkit else target.backend.vendor
-        needed = [need for group in needs for need in group if isinstance(need, Job)]
+        needed = [j for n in needs if not n.only_waits for j in n.jobs if isinstance(j, Job)]
+        awaited = [j for n in needs if n.only_waits for j in n.jobs if isinstance(j, Job)]
         inherited = inherit(needs, stage)
         condition = condition_of(deciding, [inherited.condition])
         events = events_of(condition, self.triggers)
@@ -232,6 +268,7 @@ class _Expander:
                 companions=tuple(dict.fromkeys(p for each in with_packages for p in each.packages)),
             ),
             place=target.spec.place(),
+            stage_place=self.spec.place("stages", name, "[key]"),
             python=target.python,
             toolkit=target.toolkit,
             image_version=image_version(target),
@@ -246,7 +283,8 @@ class _Expander:
             watch=bool(stage.watch),
             watch_timeout=stage.watch.timeout if stage.watch else None,
             needs=tuple(need.id for need in needed),
-            raw_needs=tuple(n.key for group in needs for n in group if isinstance(n, RawJob)),
+            waits_for=tuple(need.id for need in awaited),
+            raw_needs=tuple(j.key for n in needs for j in n.jobs if isinstance(j, RawJob)),
             if_needs=stage.if_needs,
             once=bool(stage.once),
             artifacts=stage.artifacts,

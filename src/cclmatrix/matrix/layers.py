@@ -63,8 +63,6 @@ def _check_variable(name: str, entry: EnvSpec, place: Place, faults: Faults) -> 
         faults.refuse(place, f"{name} takes one of {', '.join(f'`{s}`' for s in _SOURCES)}.")
     elif "local" in entry.model_fields_set and not _from_github(entry):
         faults.missing(place, f"{name} has `local`, which goes with a value that GitHub holds.")
-    elif entry.expression and re.search(r"\bgithub\W+token\b", entry.expression, re.IGNORECASE):
-        faults.refuse(place, f"{name} would not be masked. Use `secret: GITHUB_TOKEN`.")
     elif "${{" in entry.value:
         cause = f"{name} holds '${{{{', which stays text. Use `var`, `secret` or `expression`."
         faults.warn(place, cause)

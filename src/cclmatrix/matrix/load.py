@@ -15,6 +15,7 @@ from cclmatrix.matrix.project_model import ProjectSpec
 from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM, find_root, matrix_files
 from cclmatrix.matrix.runners import read_runner
 from cclmatrix.matrix.section import Faults, Section
+from cclmatrix.matrix.targets import ALL_TARGETS
 from cclmatrix.matrix.workflow_model import WorkflowSpec
 from cclmatrix.retry import RetryPolicy
 from cclmatrix.yamlfile import read_yaml
@@ -105,6 +106,11 @@ def _project(spec: ProjectSpec, faults: Faults) -> Project:
         check_layer(layer, faults)
     for target in (target for target in spec.targets.values() if target.use):
         faults.drop(target.place("use"), "a named target cannot use another. Use a YAML anchor.")
+    if ALL_TARGETS in spec.targets:
+        place = spec.place("targets", ALL_TARGETS, "[key]")
+        faults.refuse(
+            place, f"in `needs-on`, '{ALL_TARGETS}' means every target. Use another name."
+        )
     runners = {name: read_runner(name, runner, faults) for name, runner in spec.runners.items()}
     return Project(
         spec=spec,

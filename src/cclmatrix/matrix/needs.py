@@ -11,8 +11,13 @@ from cclmatrix.matrix.plan import Condition, Job, RawJob, Rule, Yaml, github_key
 from cclmatrix.matrix.section import Faults
 from cclmatrix.matrix.workflow_model import StageSpec, WorkflowSpec
 
-# For each name in `needs`, the jobs that it stands for.
-Needs = Sequence[Sequence[Job | RawJob]]
+
+@dataclass(frozen=True)
+class StageNeed:
+    """One name in `needs`, and the jobs that it stands for."""
+
+    jobs: Sequence[Job | RawJob]
+    only_waits: bool = False  # they are several targets' jobs, and hand over no files
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,9 +67,9 @@ def in_order_of_need(
     return ordered
 
 
-def inherit(needs: Needs, stage: StageSpec) -> Inherited:
+def inherit(needs: Sequence[StageNeed], stage: StageSpec) -> Inherited:
     """A job is due only when a job of each need is; after `failed` or `finished`, of any need."""
-    groups = [group for group in needs if group]
+    groups = [need.jobs for need in needs if need.jobs]
     if stage.if_needs != "passed" and groups:
         groups = [[job for group in groups for job in group]]
     conditions = []
@@ -72,8 +77,9 @@ def inherit(needs: Needs, stage: StageSpec) -> Inherited:
         enabled = [job for job in group if not job.disabled] or group
         conditions.append(any_condition(_runs_when(job, stage) for job in enabled))
     # A job that is skipped when its need fails must be excused along with that need.
-    skipped_with = [] if stage.once or stage.if_needs != "passed" else groups
-    excuses = (job.allow_failure for group in skipped_with for job in group if isinstance(job, Job))
+    needed = [job for need in needs if not need.only_waits for job in need.jobs]
+    skipped_with = [] if stage.once or stage.if_needs != "passed" else needed
+    excuses = (job.allow_failure for job in skipped_with if isinstance(job, Job))
     return Inherited(
         condition=condition_of((), conditions),
         allow_failure=next(filter(None, excuses), None),
@@ -81,7 +87,7 @@ def inherit(needs: Needs, stage: StageSpec) -> Inherited:
     )
 
 
-def why_disabled(needs: Needs) -> str | None:
+def why_disabled(needs: Sequence[Sequence[Job | RawJob]]) -> str | None:
     """The reason of a need whose jobs are all disabled."""
     return next((g[0].disabled for g in needs if g and all(job.disabled for job in g)), None)
 

@@ -19,8 +19,10 @@ Cancel = Literal["pull-requests", "superseded", "never"]
 Yaml = None | bool | int | float | str | list["Yaml"] | dict[str, "Yaml"]
 
 DEFAULT_INDEX = "default"  # stands for pip's own configuration
+EMPTY_SHARD_FILE = "empty-shard"  # in $CCL_OUTPUT, of a shard that ran no test
 TORCH_CHANNELS = ("stable", "test", "nightly")
 FOR_A_BASE_BRANCH = ("pull_request", "merge_group")
+_SECRET = re.compile(r"(?<![\w.'-])(secrets\b|github\W+token\b)", re.IGNORECASE)
 _TREE_PLACEHOLDER = re.compile(r"\{tree:([^{}]+)\}")
 
 
@@ -115,6 +117,21 @@ class GitHubValue:
     context: Literal["vars", "secrets", "inputs", "expression"]
     name: str  # or the whole expression
     local: str | None = None  # its value in a local run
+
+    def carrier(self, variable: str) -> str:
+        """How the workflow hands `env`'s `variable` to the job.
+
+        For a secret this is an environment variable, and for the rest a key of CCL_VARS.
+        """
+        if self.context == "expression":
+            return f"SECRET_FOR_{variable}" if self.is_secret else f"env.{variable}"
+        if self.context == "secrets":
+            return f"SECRET_{self.name.upper()}"
+        return self.name if self.context == "vars" else self.expression
+
+    @property
+    def is_secret(self) -> bool:
+        return bool(_SECRET.search(self.expression))
 
     @property
     def expression(self) -> str:
@@ -228,6 +245,7 @@ class Job:
     runner: Runner
     torch: Torch
     place: Place  # of the target
+    stage_place: Place | None = field(default=None, compare=False)
     python: str | None = None  # "3.12", "3.12.4" or "3.14t"; None is the Python that runs cclmatrix
     toolkit: Toolkit | None = None  # None is torch's CPU build
     image_version: str | None = None  # the toolkit's version in the image
@@ -243,6 +261,7 @@ class Job:
     watch: bool = False  # whether `run` goes through `cclmatrix watch`
     watch_timeout: float | None = None
     needs: tuple[str, ...] = ()  # job ids
+    waits_for: tuple[str, ...] = ()  # ids of other targets' jobs, from which it gets no files
     raw_needs: tuple[str, ...] = ()  # keys of raw jobs
     if_needs: IfNeeds = "passed"
     once: bool = False
@@ -283,7 +302,7 @@ class Job:
 
     @property
     def needs_all(self) -> bool:
-        """Whether it starts only when every one of its needs has run and passed."""
+        """Whether it starts only when every job in `needs` has run and passed."""
         return not self.once and self.if_needs == "passed"
 
     @property

@@ -63,6 +63,7 @@ class RunnerSpec(Section):
         None, description="An image. May hold {cuda}, {rocm}, {python}, {torch} or {tree:FOLDER}."
     )
     container_options: OneOrMany[Constant] = Field((), description="More flags for the container.")
+    devices: bool = Field(True, description="Whether a container gets the vendor's device flags.")
     shm_size: Size = "8g"
     aws: AwsSpec | None = None
     environment: Constant | None = Field(None, description="A GitHub deployment environment.")

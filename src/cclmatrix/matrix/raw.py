@@ -28,7 +28,8 @@ KeyPath = tuple[str | int, ...]
 
 JOB_CONTEXTS = ("github", "vars", "inputs", "needs")
 _STEP_IF_CONTEXTS = (*JOB_CONTEXTS, "env", "job", "matrix", "runner", "steps", "strategy")
-_ALL_CONTEXTS = (*_STEP_IF_CONTEXTS, "secrets")
+ALL_CONTEXTS = (*_STEP_IF_CONTEXTS, "secrets")
+_STATUS_FUNCTIONS = ("always", "success", "failure", "cancelled")
 _NUMBER_NAMES = ("nan", "infinity")
 _STEP_KEYS = (
     *("name", "id", "if", "uses", "with", "run", "shell", "env"),
@@ -41,16 +42,20 @@ _JOB_KEYS = (
 )
 
 
-def why_github_refuses(tree: Tree, contexts: Collection[str]) -> str | None:
+def why_github_refuses(tree: Tree, contexts: Collection[str], *, in_an_if: bool) -> str | None:
     for part in subtrees(tree):
         if part is UNREADABLE:
             return "the syntax is not GitHub's. It has ==, !=, <, >, !, && and ||, and 'quotes'."
         if isinstance(part, Lookup) and isinstance(part.base, str):
             if part.base not in (*contexts, *_NUMBER_NAMES):
                 hint = did_you_mean(part.base, contexts) or " Text needs 'quotes'."
-                hint = "" if part.base in _ALL_CONTEXTS else hint
+                hint = "" if part.base in ALL_CONTEXTS else hint
                 return f"GitHub gives {', '.join(contexts)} here, not '{part.base}'.{hint}"
         elif isinstance(part, Operation) and part.name not in ("&&", "||"):
+            if part.name in _STATUS_FUNCTIONS and not in_an_if:
+                return f"GitHub has {part.name}() only in an `if`."
+            if part.name == "hashfiles" and "steps" not in contexts:
+                return "GitHub has hashFiles() only in a step."
             counts = range(3, 256, 2) if part.name == "case" else None
             counts = FUNCTIONS[part.name][1] if part.name in FUNCTIONS else counts
             if counts is None:
@@ -119,7 +124,7 @@ def check_expressions(data: Yaml, owner: Section, path: KeyPath, faults: Faults)
         for key, item in data.items() if isinstance(data, dict) else enumerate(data):
             check_expressions(item, owner, (*path, key), faults)
     elif isinstance(data, str):
-        _check_parts(parse_template(data), _ALL_CONTEXTS, owner, path, faults)
+        _check_parts(parse_template(data), ALL_CONTEXTS, owner, path, faults)
 
 
 def _check_keys(
@@ -149,6 +154,6 @@ def _check_parts(
     path: KeyPath,
     faults: Faults,
 ) -> None:
-    for part in parts:
-        if not isinstance(part, str) and (cause := why_github_refuses(part, contexts)):
+    for tree in (part for part in parts if not isinstance(part, str)):
+        if cause := why_github_refuses(tree, contexts, in_an_if=path[-1] == "if"):
             faults.refuse(owner.place(*path), f"in this expression, {cause}")

@@ -23,6 +23,7 @@ _ONLY_ON_PLAIN = {
     "group": "takes a label, and cannot name a runner group",
     "launcher": "runs in a container that cannot reach Slurm",
     "container_options": "starts its container with flags of its own",
+    "devices": "starts its container with flags of its own",
     "shm_size": "starts its container with flags of its own",
 }
 
@@ -75,7 +76,7 @@ def container_on(
         image = testinfra.default_image(target.toolkit, image_version(target))
     else:
         return None
-    devices = vendor.gpu_flags if vendor and spec.gpus else ()
+    devices = vendor.gpu_flags if vendor and spec.gpus and spec.devices else ()
     options = _words(spec, "container_options", faults)
     container = Container(
         image=image,

@@ -17,6 +17,7 @@ from cclmatrix.matrix.workflow_model import SelectorSpec, StageSpec, TargetSpec,
 
 MAX_JOBS = 5000  # of one workflow
 DEFAULT_VARIANT = "default"  # adds nothing to the id
+ALL_TARGETS = "all"  # in `needs-on`
 _AXES = tuple(dict.fromkeys(("use", "runner", *SelectorSpec.model_fields)))
 _TORCH_INDEX = "https://download.pytorch.org/whl"
 
@@ -52,7 +53,7 @@ class Target:
     @property
     def id_suffix(self) -> str:
         parts = (
-            self.toolkit and self.toolkit.vendor.toolkit + self.toolkit.version,
+            self.toolkit.vendor.toolkit + self.toolkit.version if self.toolkit else None,
             self.python and f"py{self.python}",
             self.torch if self.torch != "unmanaged" else None,
             self.variant if self.variant != DEFAULT_VARIANT else None,

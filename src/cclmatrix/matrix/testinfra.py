@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 from cclmatrix.backends import toolkit_keys
 from cclmatrix.errors import did_you_mean
-from cclmatrix.matrix.plan import Executor, Job, Toolkit, Yaml
+from cclmatrix.expressions.syntax import parse_expression
+from cclmatrix.matrix.plan import Executor, GitHubValue, Job, Toolkit, Yaml
+from cclmatrix.matrix.raw import JOB_CONTEXTS, why_github_refuses
 
 DEFAULT_IMAGE = "pytorch/almalinux-builder"
 
@@ -91,6 +93,12 @@ def what_callee_cannot_do(job: Job, needed: list[Job]) -> Iterator[str]:
     extra = [scope for scope in job.permissions.items() if scope not in _V3_PERMISSIONS]
     if job.runner.executor == "test-infra-v3" and extra:
         yield f"{executor} sets its own `permissions`, so the job would not get `{extra[0][0]}`."
+    for name, value in job.env.items():
+        if isinstance(value, GitHubValue) and value.context == "expression":
+            cause = why_github_refuses(parse_expression(value.name), JOB_CONTEXTS, in_an_if=False)
+            if cause or value.is_secret:
+                why = cause or "Use `secret`."
+                yield f"{executor} cannot be given the `expression` of {name}. {why}"
     if job.checkout.lfs:
         yield f"{executor} cannot check out LFS files. Run `git lfs pull` in `prepare`."
     builds = [need for need in needed if need.artifacts]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from typing import Annotated, ClassVar
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from cclmatrix.errors import did_you_mean
 from cclmatrix.expressions.syntax import parse_expression
-from cclmatrix.matrix.raw import JOB_CONTEXTS, why_github_refuses
+from cclmatrix.matrix import raw
 from cclmatrix.matrix.section import Section
 from cclmatrix.matrix.values import Constant, Line, OneOrMany, RawYaml, line, normalized, text
 
@@ -20,7 +20,7 @@ _CRON_FIELDS = (
     ("month", 1, 12),
     ("weekday", 0, 6),
 )
-_STATUS_FUNCTION = re.compile(r"\b(always|success|failure|cancelled|hashFiles)\s*\(", re.I)
+_NOT_FOR_THE_GATE = re.compile(r"\b(always|success|failure|cancelled|hashFiles)\s*\(", re.I)
 _CRON_NAMES = "JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC|SUN|MON|TUE|WED|THU|FRI|SAT"
 
 
@@ -53,12 +53,25 @@ def _expression(value: object) -> str:
     depths = [code.count("(", 0, end) - code.count(")", 0, end) for end in range(len(code) + 1)]
     if "'" in code or min(depths) < 0 or depths[-1] or re.search(r'"|\{\{|\}\}', code):
         raise ValueError(f"'{typed}' is not one expression. Check its brackets and 'quotes'.")
-    if found := _STATUS_FUNCTION.search(code):
+    return expression
+
+
+def _job_expression(value: object) -> str:
+    expression = _expression(value)
+    if found := _NOT_FOR_THE_GATE.search(re.sub(r"'[^']*'", "", expression)):
         raise ValueError(
-            f"{found[1]}() cannot be used here: the gate evaluates the expression too. "
+            f"{found[1]}() cannot be used here: the gate evaluates the condition too. "
             "To run after a failure, use `if-needs`."
         )
-    if cause := why_github_refuses(parse_expression(expression), JOB_CONTEXTS):
+    return _accepted(expression, raw.JOB_CONTEXTS)
+
+
+def _step_expression(value: object) -> str:
+    return _accepted(_expression(value), raw.ALL_CONTEXTS)
+
+
+def _accepted(expression: str, contexts: tuple[str, ...]) -> str:
+    if cause := raw.why_github_refuses(parse_expression(expression), contexts, in_an_if=False):
         raise ValueError(f"in '{expression}', {cause}")
     return expression
 
@@ -73,7 +86,8 @@ def _event(value: object) -> str:
 
 ActivityType = Annotated[Line, AfterValidator(lambda word: normalized(word).replace("-", "_"))]
 Event = Annotated[str, BeforeValidator(_event)]
-JobExpression = Annotated[str, BeforeValidator(_expression), WithJsonSchema({"type": "string"})]
+JobExpression = Annotated[str, BeforeValidator(_job_expression)]
+StepExpression = Annotated[str, BeforeValidator(_step_expression)]
 RefPattern = Annotated[Line, AfterValidator(_ref_pattern)]
 
 

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from typing import Annotated, Any, TypeVar
 
+from packaging import requirements
 from pydantic import BeforeValidator, GetJsonSchemaHandler, WithJsonSchema
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
@@ -194,6 +195,20 @@ def _requirement(value: object) -> str:
     return typed
 
 
+def _named_requirement(value: object) -> str:
+    typed = _requirement(value)
+    try:
+        name = requirements.Requirement(typed).name
+    except requirements.InvalidRequirement:
+        name = ""
+    if not name or name.endswith((".whl", ".tar.gz", ".zip")):
+        raise ValueError(
+            f"'{typed}' is not a package's name, such as torchvision. "
+            "Install files and folders in `setup`."
+        )
+    return typed
+
+
 def _path_below_root(value: object) -> str:
     typed = line(value)
     if typed.startswith("/") or ".." in typed.split("/"):
@@ -257,5 +272,6 @@ TorchRequest = Annotated[
 ]
 Index = Annotated[str, BeforeValidator(_index)]
 Requirement = Annotated[str, BeforeValidator(_requirement)]
+NamedRequirement = Annotated[str, BeforeValidator(_named_requirement)]
 ProjectPath = Annotated[str, BeforeValidator(_path_below_root)]
 RawYaml = Annotated[Any, BeforeValidator(_yaml)]

@@ -11,17 +11,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, cre
 from cclmatrix.backends import BACKENDS, VENDORS
 from cclmatrix.matrix.plan import Cancel, IfNeeds
 from cclmatrix.matrix.section import Section
-from cclmatrix.matrix.trigger_model import Event, JobExpression, OnSpec, RuleSpec
+from cclmatrix.matrix.trigger_model import Event, OnSpec, RuleSpec, StepExpression
 from cclmatrix.matrix.values import (
     Duration,
     Index,
     Line,
     Name,
+    NamedRequirement,
     OneOrMany,
     ProjectPath,
     PythonVersion,
     RawYaml,
-    Requirement,
     Text,
     Title,
     TorchRequest,
@@ -112,7 +112,7 @@ class EnvSpec(Section):
     var: VariableName | None = None
     secret: VariableName | None = None
     input: InputName | None = Field(None, description="An input of a manual or a called run.")
-    expression: JobExpression | None = Field(None, description="A GitHub expression.")
+    expression: StepExpression | None = Field(None, description="A GitHub expression.")
     local: Text | None = Field(None, description="The value in a local run.")
 
     @classmethod
@@ -206,7 +206,7 @@ class LayerSpec(Section):
     prepare: OneOrMany[ScriptSpec] = Field((), description="Runs before torch is installed.")
     setup: OneOrMany[ScriptSpec] = Field((), description="Runs after torch is installed.")
     always: OneOrMany[ScriptSpec] = Field((), description="Runs last, after a failure too.")
-    packages: OneOrMany[Requirement] = Field((), description="Companions from torch's index.")
+    packages: OneOrMany[NamedRequirement] = Field((), description="Companions from torch's index.")
     first: OneOrMany[Step] = Field((), description="GitHub steps before the checkout.")
     before: OneOrMany[Step] = Field((), description="GitHub steps before the job's own.")
     after: OneOrMany[Step] = Field((), description="GitHub steps after the job's own.")
@@ -220,6 +220,9 @@ class ConditionalSpec(LayerSpec):
     events: OneOrMany[Event] = ()
     when: OneOrMany[RuleSpec] = Field((), description="Runs if one of these rules holds.")
     unless: OneOrMany[RuleSpec] = Field((), description="Skipped if one of these rules holds.")
+    needs_on: dict[Name, OneOrMany[SelectorSpec]] = Field(
+        {}, description="For a stage in `needs`: `all`, or the targets on which it is needed."
+    )
     allow_failure: Reason = Field(None, description="Why a failure does not fail the gate.")
     disabled: Reason = Field(None, description="Why it does not run.")
     allow_blind: Reason = Field(None, description="Why it may pass where the watch cannot see.")

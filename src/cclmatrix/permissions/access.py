@@ -25,6 +25,7 @@ class JobAccess:
     reasons: dict[str, str]  # each scope with what needs it
     obtains_token: bool  # for a fork's pull request it would ask for an OIDC token, and fail
     pulls_with_a_secret: bool
+    is_complete: bool = True  # we know what each of its actions and callees needs
 
     @property
     def withheld_from_forks(self) -> list[str]:
@@ -41,10 +42,10 @@ class Deriver:
     def access(self, node: Mapping) -> JobAccess:
         """For one job of a workflow. What it may need is granted too."""
         job = read_job("", node.place, node, None)
-        found = self._walker.job_needs(job, {}).found
+        needs = self._walker.job_needs(job, {})
         permissions: dict[str, str] = {}
         reasons = {}
-        for need in sorted(found, key=lambda need: need.scope):
+        for need in sorted(needs.found, key=lambda need: need.scope):
             if not covers(permissions.get(need.scope, "none"), need.level):
                 permissions[need.scope] = need.level
                 reasons[need.scope] = need.chain[-1].text.rpartition("/.github/workflows/")[2]
@@ -61,6 +62,7 @@ class Deriver:
             reasons=reasons,
             obtains_token=obtains,
             pulls_with_a_secret=_pulls_with_a_secret(node),
+            is_complete=needs.complete,
         )
 
 

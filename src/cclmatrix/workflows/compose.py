@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from cclmatrix.errors import BadFile, Place, Problem
-from cclmatrix.gha.model import text
-from cclmatrix.matrix.plan import Job, Plan, Workflow, github_key
+from cclmatrix.gha.model import scalars, text
+from cclmatrix.gha.scopes import WHOLE_FORMS
+from cclmatrix.matrix.plan import (
+    EMPTY_SHARD_FILE,
+    GitHubValue,
+    Job,
+    Plan,
+    RawJob,
+    Workflow,
+    github_key,
+)
+from cclmatrix.matrix.raw import needs_read_by
 from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM, matrix_files
 from cclmatrix.permissions.access import Deriver, JobAccess
-from cclmatrix.workflows import conditions, limits, triggers
-from cclmatrix.workflows.conditions import Formula, all_of
+from cclmatrix.workflows import conditions, grants, limits, raw_jobs, triggers
+from cclmatrix.workflows.conditions import Formula, all_of, any_of
 from cclmatrix.workflows.jobview import BOOTSTRAP, job_values
 from cclmatrix.workflows.pins import Pinner
+from cclmatrix.workflows.results import NOT_CANCELLED, AnyJob, Results, key_of
 from cclmatrix.workflows.templates import OVERRIDES, Templates
 from cclmatrix.workflows.yamltext import Evaluated, Verbatim, as_text
 from cclmatrix.yamlfile import Mapping, Node, parse_yaml
@@ -30,6 +42,7 @@ class RenderedJob:
     guarded: bool = False  # skipped on pull requests that get no token and no secrets
     needs: list[str] = field(default_factory=list)
     condition: Formula = field(default_factory=Formula)
+    all_scopes: str = ""  # read-all or write-all, where a raw job has that for `permissions`
 
     @property
     def result(self) -> str:
@@ -58,15 +71,23 @@ class Composer:
         can_look_up = not (plan.root / OVERRIDES / "inspect.yml.j2").exists()
         self._ignored_label = triggers.is_ignored_label(workflow) if can_look_up else Formula()
         self.problems: list[Problem] = []
+        self.warnings: list[Problem] = []
+        self._results = Results(workflow, lambda job_id: self.entries[job_id].result)
+        every_job: list[AnyJob] = [*workflow.jobs, *workflow.raw_jobs]
+        self._keys = {key_of(job).lower(): key_of(job) for job in every_job if not job.disabled}
         self._size = 0
         self.entries: dict[str, RenderedJob] = {}
         self._artifact_jobs: dict[str, RenderedJob] = {}  # by the id of their build
         for job in workflow.jobs:
             self.entries[job.id] = self._job_entry(job)
+        self._raw_entries = {
+            job.key: self._raw_entry(job) for job in workflow.raw_jobs if not job.disabled
+        }
 
     def text(self) -> str:
         inspect = self._inspect_entry()
         jobs = [self.entries[job.id] for job in self._jobs]
+        jobs += self._raw_entries.values()
         return self._templates.render(
             "workflow.yml.j2",
             plan=self._plan,
@@ -84,36 +105,97 @@ class Composer:
         hashes = {f: f"${{{{ {self._outputs}.{name} }}}}" for name, f in self._trees.items()}
         values = job_values(job, self._plan, hashes, self._pinner)
         namers = {need: namer for need in job.needs if (namer := self._artifact_job(need, job))}
-        values["artifact_of"] = {need: need for need in job.needs} | {
-            need: Evaluated(f"${{{{ needs.{namer.key}.outputs.name }}}}")
-            for need, namer in namers.items()
-        }
-        entry = self._entry(job.id, f"{job.runner.executor}.yml.j2", job.place, values)
-        # A called workflow may be called for a pull request.
-        sees_forks = bool({"pull_request", "workflow_call"} & set(job.events))
-        guarded = bool(entry.access.withheld_from_forks) and sees_forks
+        values |= self._downloads(job, namers)
+        template = f"{job.runner.executor}.yml.j2"
+        entry = self._entry(job.id, template, job.place, values)
+        entry = replace(entry, access=grants.with_declared(entry.access, job.permissions))
+        guarded = _is_guarded(entry, job.events)
         self.problems += limits.job_problems(job)
+        self.problems += _what_override_leaves_out(job, entry, template)
         self._size += 0 if job.disabled else len(entry.body)
         limits.check_size(self._workflow, self._size)  # early, rather than after thousands of jobs
+        if not job.disabled:
+            self.warnings += grants.unknown_needs(job, entry.access, self._deriver)
+        condition = all_of(
+            [
+                self._wanted(),
+                conditions.condition_expression(job.condition),
+                conditions.fork_guard(self._workflow) if guarded else "",
+                self._needs_allow_start(job, namers),
+            ]
+        )
         inspected = self._filters_runs or (job.container and job.container.hashed_folders)
-        needed = [self.entries[need] for need in job.needs]
+        env = (value.expression for value in job.env.values() if isinstance(value, GitHubValue))
+        needs = [github_key(self._inspect)] * bool(inspected) + self._needs(
+            job, str(condition), *env
+        )
+        needs += (namer.key for namer in namers.values())
+        entry = replace(entry, needs=needs, condition=condition, guarded=guarded)
+        self.problems += limits.condition_problems(entry.name, str(condition), job.place)
+        return entry
+
+    def _needs(self, job: AnyJob, *expressions: str) -> list[str]:
+        """GitHub shows a job only its own needs, so all that its expressions read are added."""
+        read = (name for each in expressions for name in needs_read_by(each))
+        keys = [*map(key_of, self._results.needs_of(job)), *filter(None, map(self._keys.get, read))]
+        return list(dict.fromkeys(keys))
+
+    def _needs_allow_start(self, job: Job, namers: dict[str, RenderedJob]) -> Formula:
+        if not self._results.plain_needs_will_do(job):
+            named = (
+                any_of([f"needs.{github_key(build)}.result != 'success'", _succeeded(namer)])
+                for build, namer in namers.items()
+            )
+            return all_of([self._results.allow_start(job), *named])
+        needed = (self.entries[need] for need in job.needs)
+        return all_of(
+            f"needs.{need.key}.outputs.status == 'success'"
+            for need in needed
+            if text(need.node, "outputs", "status") and _hides_failure(need.node)
+        )
+
+    def _downloads(self, job: Job, namers: dict[str, RenderedJob]) -> dict[str, object]:
+        """Each need's artifact, and when to fetch it if the need may not have passed."""
+        names: dict[str, str] = {}
+        only_if: dict[str, str] = {}
+        for need in job.needs:
+            name = f"needs.{namers[need].key}.outputs.name" if need in namers else ""
+            names[need] = Evaluated(f"${{{{ {name} }}}}") if name else need
+            if not job.needs_all:
+                passed = self._results.passed(self._plan.jobs[need])
+                only_if[need] = Evaluated(f"${{{{ {passed} }}}}")
+                if job.runner.executor != "plain":  # a callee downloads nothing for an empty name
+                    name = name or conditions.quoted(need)
+                    names[need] = Evaluated(f"${{{{ {passed} && {name} || '' }}}}")
+        return {"artifact_of": names, "download_if": only_if}
+
+    def _raw_entry(self, job: RawJob) -> RenderedJob:
+        body = raw_jobs.raw_job_body(job, self._results, self._pinner)
+        node = parse_yaml(body, f"the job {job.key}")
+        assert isinstance(node, Mapping)
+        self.problems += limits.string_problems(job.key, node, job.place)
+        self.warnings += grants.unknown_needs_of_raw_job(job, self._deriver)
+        declared = job.keys.get("permissions")
+        access = grants.with_declared(self._deriver.access(node), declared)
+        is_whole = isinstance(declared, str) and access.permissions == WHOLE_FORMS[declared]
+        name = Evaluated(job.keys.get("name") or job.key)
+        entry = RenderedJob(name=name, key=job.key, body=Verbatim(body), access=access, node=node)
+        guarded = _is_guarded(entry, self._workflow.triggers.events)
+        condition = all_of(
+            [
+                self._wanted(),
+                raw_jobs.raw_job_condition(job, self._results),
+                conditions.fork_guard(self._workflow) if guarded else "",
+            ]
+        )
+        self.problems += limits.condition_problems(job.key, str(condition), job.place)
         return replace(
             entry,
-            needs=[github_key(self._inspect)] * bool(inspected)
-            + [each.key for each in (*needed, *namers.values())],
-            condition=all_of(
-                [
-                    self._wanted(),
-                    conditions.condition_expression(job.condition),
-                    conditions.fork_guard(self._workflow) if guarded else "",
-                    *(
-                        f"needs.{need.key}.outputs.status == 'success'"
-                        for need in needed
-                        if text(need.node, "outputs", "status") and _hides_failure(need.node)
-                    ),
-                ]
-            ),
+            needs=[github_key(self._inspect)] * self._filters_runs
+            + self._needs(job, str(condition)),
+            condition=condition,
             guarded=guarded,
+            all_scopes=str(declared) if is_whole else "",
         )
 
     def _artifact_job(self, build_id: str, consumer: Job) -> RenderedJob | None:
@@ -123,7 +205,12 @@ class Composer:
         """
         build = self._plan.jobs[build_id]
         upload = text(self.entries[build_id].node, "with", "upload-artifact")
-        if consumer.disabled or not build.artifacts or "run_attempt" not in upload:
+        if (
+            consumer.disabled
+            or build.disabled
+            or not build.artifacts
+            or "run_attempt" not in upload
+        ):
             return None
         if build_id not in self._artifact_jobs:
             values = {"plan": self._plan, "artifact_name": Evaluated(upload)}
@@ -131,6 +218,9 @@ class Composer:
                 self._entry(f"artifact of {build_id}", "artifact.yml.j2", build.place, values),
                 key=f"cclmatrix-artifact-{len(self._artifact_jobs) + 1}",
                 needs=[github_key(build_id)],
+                condition=Formula()
+                if self._results.plain_needs_will_do(build)
+                else all_of([NOT_CANCELLED, self._results.passed(build)]),
             )
         return self._artifact_jobs[build_id]
 
@@ -167,10 +257,16 @@ class Composer:
     def _gate_entry(self, inspect: list[RenderedJob], jobs: list[RenderedJob]) -> RenderedJob:
         workflow = self._workflow
         rows = [*(f"{_row_start(each)} true -" for each in inspect), *map(self._row, workflow.jobs)]
+        rows += map(self._raw_row, workflow.raw_jobs)
+        titles = (job.backend.title for job in self._jobs if self.entries[job.id].guarded)
         withheld = {what for e in jobs if e.guarded for what in e.access.withheld_from_forks}
         values = {
             "plan": self._plan,
             "workflow": workflow,
+            "guarded_backends": " and ".join(dict.fromkeys(titles)) or workflow.backend.title,
+            "sharded": self._sharded_targets(),
+            "shards_folder": Evaluated("${{ runner.temp }}/shards"),
+            "empty_shard_file": EMPTY_SHARD_FILE,
             "inspect_name": self._inspect,
             "wanted": self._wanted().evaluated,
             "repeats": self._ignored_label and Evaluated(f"${{{{ {self._outputs}.repeats }}}}"),
@@ -188,20 +284,47 @@ class Composer:
             condition=all_of(["always()"]),
         )
 
+    def _sharded_targets(self) -> dict[str, dict[str, Evaluated]]:
+        """An empty shard passes, so the gate looks in their results for one that ran a test."""
+        shards: dict[str, list[Job]] = {}
+        for job in (job for job in self._jobs if job.shard and not job.allow_failure):
+            shards.setdefault(job.unsharded_id, []).append(job)
+        passed = {
+            name: all_of(map(self._results.passed, jobs)).evaluated for name, jobs in shards.items()
+        }
+        return {
+            name: {"passed": passed[name], "row": Evaluated(f"{name} {len(jobs)} {passed[name]}")}
+            for name, jobs in shards.items()
+        }
+
     def _row(self, job: Job) -> str:
         if job.disabled:
             return f"{job.id} disabled false - {as_text(job.disabled)}"
-        due = conditions.is_due(job.condition)
+        due = conditions.is_due(job.condition, self._results.is_triggered(job))
         token = "token" if self._depends_on_guarded_job(job) else "-"
         excuse = as_text(job.allow_failure or "")
         return f"{_row_start(self.entries[job.id])} {due} {token} {excuse}".strip()
 
+    def _raw_row(self, job: RawJob) -> str:
+        """Its own `if` decides whether it is due, and the jobs that it needs have rows too."""
+        if job.disabled:
+            return f"{job.key} disabled false - {as_text(job.disabled)}"
+        entry, has_status = self._raw_entries[job.key], raw_jobs.reports_its_status(job)
+        result = entry.result if has_status else f"needs.{job.key}.result"
+        due = "false" if "if" in job.keys or job.needs or job.raw_needs else "true"
+        token = "token" if entry.guarded else "-"
+        return (
+            f"{job.key} ${{{{ {result} }}}} {due} {token}"
+            + " it has continue-on-error" * has_status
+        )
+
     def _depends_on_guarded_job(self, job: Job) -> bool:
-        chain, seen = [job.id], set()
-        while chain:
-            seen.add(job_id := chain.pop())
-            chain += (need for need in self._plan.jobs[job_id].needs if need not in seen)
-        return any(self.entries[job_id].guarded for job_id in seen)
+        return any(
+            self.entries[each.id].guarded
+            if isinstance(each, Job)
+            else self._raw_entries[each.key].guarded
+            for each in (job, *self._results.ancestors_of(job))
+        )
 
     def _wanted(self) -> Formula:
         # Not == 'true': if `inspect` fails and sets no output, the jobs must still count as due.
@@ -226,6 +349,31 @@ class Composer:
         return RenderedJob(
             name=name, key=github_key(name), body=Verbatim(body), access=access, node=node
         )
+
+
+def _is_guarded(entry: RenderedJob, events: Iterable[str]) -> bool:
+    # A called workflow may be called for a pull request.
+    sees_forks = bool({"pull_request", "workflow_call"} & set(events))
+    return bool(entry.access.withheld_from_forks) and sees_forks
+
+
+def _succeeded(entry: RenderedJob) -> str:
+    return f"needs.{entry.key}.result == 'success'"
+
+
+def _what_override_leaves_out(job: Job, entry: RenderedJob, template: str) -> Iterator[Problem]:
+    """A copy of an older template knows nothing of these keys."""
+    first_steps = (str(step.get("uses") or step["run"]).strip() for step in job.first)
+    wanted = {
+        "group": [job.runner.group or ""],
+        "first": [text.partition("\n")[0].partition("@")[0] for text in first_steps],
+    }
+    written = "\n".join(scalar.text for scalar in scalars(entry.node))
+    for key in (key for key, texts in wanted.items() if not all(t in written for t in texts)):
+        cause = (
+            f"this template leaves out `{key}`. Extend builtin/{template} instead of copying it."
+        )
+        yield Problem(Place(f"{OVERRIDES}/{template}"), cause)
 
 
 def _hides_failure(node: Node) -> bool:

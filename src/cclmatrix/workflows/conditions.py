@@ -62,14 +62,15 @@ def condition_expression(condition: Condition) -> Formula:
         [
             *(any_of(map(_rule, group)) for group in condition.when),
             *(f"!({_rule(rule)})" for rule in condition.unless),
+            *(any_of(map(condition_expression, group)) for group in condition.either),
         ]
     )
 
 
-def is_due(condition: Condition) -> Evaluated:
+def is_due(condition: Condition, triggered: Formula) -> Evaluated:
     """Evaluates to `true` or `false`, although a raw expression may give any value."""
-    expression = condition_expression(condition)
-    if any(rule.expression for group in condition.when for rule in group):
+    expression = all_of([condition_expression(condition), triggered])
+    if any(rule.expression for rule in condition.rules):
         expression = all_of([f"!!({expression})"])
     return expression.evaluated
 

@@ -28,23 +28,28 @@ def job_values(
     login = job.container and job.container.login
     # On a CPU runner, the callee must not set up a GPU, whatever is being compiled.
     toolkit, vendor = (job.toolkit, job.vendor) if job.runner.gpus else (None, None)
-    secrets = _names_in(job, "secrets")
+    values = {name: value for name, value in job.env.items() if isinstance(value, GitHubValue)}
+    carried = dict(sorted({value.carrier(name): value for name, value in values.items()}.items()))
+    secrets = sorted({value.name for value in values.values() if value.context == "secrets"})
     variables = ", ".join(
-        f'"{name}": ${{{{ toJSON(vars.{name}) }}}}' for name in _names_in(job, "vars")
+        f'"{key}": ${{{{ toJSON({_as_text(value)}) }}}}'
+        for key, value in carried.items()
+        if not value.is_secret
     )
     variables = variables and Evaluated(f"{{{variables}}}")
     step_env = {
         "CCL_IMAGE": image,
         "CCL_VARS": variables,
-        **{f"SECRET_{name.upper()}": _secret(name) for name in secrets},
+        **{k: Evaluated(f"${{{{ {v.expression} }}}}") for k, v in carried.items() if v.is_secret},
     }
+    builds = (plan.jobs[need] for need in job.needs)
     return {
         "job": job,
         "plan": plan,
         "bootstrap": BOOTSTRAP,
         "timeout_minutes": timeout_minutes(job),
         "on_hosted_runner": on_hosted_runner(job),
-        "builds": [plan.jobs[need] for need in job.needs if plan.jobs[need].artifacts],
+        "builds": [b for b in builds if b.artifacts and (job.disabled or not b.disabled)],
         "artifact_name": _artifact_name(job),
         "needs_git": job.container and _needs_git(job.checkout),
         "image": image,
@@ -53,13 +58,14 @@ def job_values(
         "registry_password": login and _secret(login.secret),
         "container_options": job.container and _options(job.container.flags),
         "gpu_arch": vendor and vendor.toolkit,
-        "inputs": _for_github({**_default_inputs(job), **job.inputs}),
+        "inputs": for_github({**_default_inputs(job), **job.inputs}),
         "variables": variables,
         # GitHub lists its own token in lower case, and every other secret in upper.
         "secrets": [n.lower() if n.upper() == "GITHUB_TOKEN" else n.upper() for n in secrets],
         "step_env": {name: value for name, value in step_env.items() if value},
-        "before": [_raw_step(step, pinner) for step in job.before],
-        "after": [_raw_step(step, pinner) for step in job.after],
+        "first": [raw_step(step, pinner) for step in job.first],
+        "before": [raw_step(step, pinner) for step in job.before],
+        "after": [raw_step(step, pinner) for step in job.after],
     }
 
 
@@ -68,7 +74,7 @@ def timeout_minutes(job: Job) -> int:
 
 
 def on_hosted_runner(job: Job) -> bool:
-    return all(map(is_hosted, job.runner.labels))
+    return not job.runner.group and all(map(is_hosted, job.runner.labels))
 
 
 def may_be_built_by_test_infra(image: str) -> bool:
@@ -97,9 +103,9 @@ def _needs_git(checkout: Checkout) -> bool:
     return has_submodules or checkout.lfs or checkout.fetch_depth is not None
 
 
-def _names_in(job: Job, context: str) -> list[str]:
-    values = (value for value in job.env.values() if isinstance(value, GitHubValue))
-    return sorted({value.name for value in values if value.context == context})
+def _as_text(value: GitHubValue) -> str:
+    """An input may be a boolean or a number, and an expression anything."""
+    return value.expression if value.context == "vars" else f"format('{{0}}', {value.expression})"
 
 
 def _secret(name: str) -> Evaluated:
@@ -119,17 +125,17 @@ def _options(flags: tuple[str, ...]) -> str:
     )
 
 
-def _raw_step(step: Mapping[str, Yaml], pinner: Pinner) -> dict[str, object]:
+def raw_step(step: Mapping[str, Yaml], pinner: Pinner) -> dict[str, object]:
     return {
-        key: pinner.uses(str(value)) if key == "uses" else _for_github(value)
+        key: pinner.uses(str(value)) if key == "uses" else for_github(value)
         for key, value in step.items()
     }
 
 
-def _for_github(data: Yaml) -> object:
+def for_github(data: Yaml) -> object:
     """Raw steps and inputs are in GitHub's own syntax, expressions included."""
     if isinstance(data, dict):
-        return {key: _for_github(value) for key, value in data.items()}
+        return {key: for_github(value) for key, value in data.items()}
     if isinstance(data, list):
-        return [_for_github(item) for item in data]
+        return [for_github(item) for item in data]
     return Evaluated(data) if isinstance(data, str) else data

@@ -46,6 +46,15 @@ def string_problems(name: str, node: Node, place: Place, key: str = "") -> Itera
         )
 
 
+def condition_problems(name: str, condition: str, place: Place) -> Iterator[Problem]:
+    if len(condition) > MAX_SCRIPT_LENGTH:
+        yield Problem(
+            place,
+            f"the `if` of the job {name} has {len(condition)} characters, and GitHub takes "
+            f"{MAX_SCRIPT_LENGTH}. Make it wait for fewer jobs, or split the file.",
+        )
+
+
 def check_size(workflow: Workflow, size: int) -> None:
     if size > MAX_FILE_BYTES:
         cause = (

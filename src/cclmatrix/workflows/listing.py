@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from cclmatrix.matrix.plan import Job, Plan
+from cclmatrix.matrix.plan import Job, Plan, RawJob
 from cclmatrix.report import console
 from cclmatrix.workflows.compose import RenderedJob
 from cclmatrix.workflows.conditions import condition_expression
@@ -46,7 +47,7 @@ def list_jobs(plan: Plan, *, as_json: bool) -> None:
     if as_json:
         console.say(console.json_text(_document(plan, entries)))
         return
-    rows = (
+    rows = [
         [
             job.id,
             job.runner.name,
@@ -54,6 +55,16 @@ def list_jobs(plan: Plan, *, as_json: bool) -> None:
             "; ".join(_notes(job, plan, entries[job.id])),
         ]
         for job in plan.jobs.values()
+    ]
+    rows += (
+        [
+            job.key,
+            "",
+            ", ".join(workflow.triggers.events),
+            "; ".join(_raw_notes(job, workflow.name)),
+        ]
+        for workflow in plan.workflows
+        for job in workflow.raw_jobs
     )
     console.table(["job", "runner", "events", "notes"], rows)
     console.say()
@@ -74,6 +85,11 @@ def _document(plan: Plan, entries: Mapping[str, RenderedJob]) -> dict[str, objec
     ]
     return {
         "jobs": [_job_json(job, entries[job.id]) for job in plan.jobs.values()],
+        "raw_jobs": [
+            {"key": job.key, "workflow": workflow.name, "needs": (*job.needs, *job.raw_needs)}
+            for workflow in plan.workflows
+            for job in workflow.raw_jobs
+        ],
         "coverage": coverage,
     }
 
@@ -83,15 +99,19 @@ def _kind(job: Job) -> str:
     if job.disabled:
         return "disabled"
     stage = job.stage.lower()
-    if "build" in stage or "compile" in stage or job.artifacts:
+    # The first such word says what the stage does: test-compile tests, and build-tests builds.
+    word = re.search("build|compile|test", stage)
+    if (word and word[0] != "test") or (job.artifacts and not word):
         return "tested" if job.smoke else "built"
-    return "built" if job.torch.request == "none" and "test" not in stage else "tested"
+    return "built" if job.torch.request == "none" and not word else "tested"
 
 
 def _coverage(plan: Plan) -> list[_Coverage]:
     events = dict.fromkeys(event for flow in plan.workflows for event in flow.triggers.events)
-    backends = dict.fromkeys(flow.backend.name for flow in plan.workflows)
-    jobs = plan.jobs.values()
+    # A `once` stage with no torch publishes or reports, and covers no backend.
+    jobs = [job for job in plan.jobs.values() if not (job.once and job.torch.request == "none")]
+    backends = dict.fromkeys(job.backend.name for job in jobs)
+    jobs = [job for job in jobs if not job.never_due]
     return [
         _Coverage(
             backend=backend,
@@ -108,12 +128,26 @@ def _notes(job: Job, plan: Plan, entry: RenderedJob) -> Iterator[str]:
         yield f"disabled: {job.disabled}"
     if job.allow_failure:
         yield f"may fail: {job.allow_failure}"
-    if job.needs:
-        yield "after " + ", ".join(plan.jobs[need].stage for need in job.needs)
+    if job.never_due and not job.disabled:
+        yield "never due"
+    if job.once:
+        yield "once"
+    stages = dict.fromkeys(plan.jobs[need].stage for need in (*job.needs, *job.waits_for))
+    if stages or job.raw_needs:
+        verdict = "" if job.if_needs == "passed" else f" {job.if_needs}"
+        yield "after " + ", ".join([*stages, *job.raw_needs]) + verdict
     if "id-token" in entry.access.permissions:
         yield "id-token, not for forks" if entry.guarded else "id-token"
     elif entry.guarded:
         yield "not for forks"
+
+
+def _raw_notes(job: RawJob, workflow: str) -> Iterator[str]:
+    yield f"raw job of {workflow}, on GitHub only"
+    if job.disabled:
+        yield f"disabled: {job.disabled}"
+    if job.stages or job.raw_needs:
+        yield "after " + ", ".join([*job.stages, *job.raw_needs])
 
 
 def _job_json(job: Job, entry: RenderedJob) -> dict[str, object]:
@@ -126,6 +160,11 @@ def _job_json(job: Job, entry: RenderedJob) -> dict[str, object]:
         "python": job.python,
         "torch": job.torch.request,
         "needs": job.needs,
+        "waits_for": (*job.waits_for, *job.raw_needs),
+        "if_needs": job.if_needs,
+        "once": job.once,
+        "shard": job.shard and job.shard.number,
+        "shards": job.shard.count if job.shard else 1,
         "permissions": entry.access.permissions,
         "cuda": versions.get("cuda"),
         "rocm": versions.get("rocm"),
@@ -140,6 +179,7 @@ def _job_json(job: Job, entry: RenderedJob) -> dict[str, object]:
         "timeout": job.timeout,
         "events": job.events,
         "condition": str(condition_expression(job.condition)) or None,
+        "never_due": job.never_due,
         "fork_guard": entry.guarded,
         "allow_failure": job.allow_failure,
         "disabled": job.disabled,

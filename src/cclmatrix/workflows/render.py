@@ -45,6 +45,7 @@ def render(plan: Plan, pins: Mapping[str, Pin] | None = None) -> Rendering:
         entries |= composer.entries
         limits.check_size(workflow, len(text.encode()))
         errors += composer.problems
+        warnings += dict.fromkeys(composer.warnings)
         warnings += pitfalls(plan, workflow, text)
         for finding in linter.lint_text(workflow.output, text):
             cause = f"in the workflow that this gives, {finding.message} [{finding.rule}]"
@@ -68,4 +69,9 @@ def _own_labels(plan: Plan) -> list[str]:
     """The labels in `runs-on` that actionlint cannot know."""
     plain = (job.runner for job in plan.jobs.values() if job.runner.executor == "plain")
     labels = {*plan.gate_labels, *(label for runner in plain for label in runner.labels)}
+    for job in (job for workflow in plan.workflows for job in workflow.raw_jobs):
+        given = job.keys.get("runs-on")
+        given = given.get("labels") if isinstance(given, dict) else given
+        listed = given if isinstance(given, list) else [given]
+        labels |= {label for label in listed if isinstance(label, str) and "${{" not in label}
     return sorted(label for label in labels if label != "self-hosted" and not is_hosted(label))

@@ -13,6 +13,12 @@ from cclmatrix.workflows.conditions import Formula, all_of, any_of, quoted
 from cclmatrix.workflows.yamltext import Evaluated
 
 DEFAULT_TYPES = ("opened", "synchronize", "reopened")
+_OFF_DEFAULT_BRANCH = (
+    "github.event_name != 'schedule' "
+    "&& github.ref != format('refs/heads/{0}', github.event.repository.default_branch)"
+)
+# With the event, so that a release does not cancel the push of its tag.
+_EVENT_AND_REF = "format('{0}-{1}', github.event_name, github.ref)"
 IGNORED_LABEL_TITLE = "Label that starts no job: "
 
 
@@ -38,6 +44,7 @@ def is_ignored_label(workflow: Workflow) -> Formula:
     when, unless = _rules(workflow)
     labels = sorted({label for rule in when + unless for label in rule.labels})
     reads_labels = any("label" in (rule.expression or "").lower() for rule in when + unless)
+    reads_labels |= any("label" in str(job.keys.get("if")).lower() for job in workflow.raw_jobs)
     # A caller would have to grant `actions: read` for the lookup, or GitHub refuses its file.
     if not labels or reads_labels or "workflow_call" in workflow.triggers.events:
         return Formula()
@@ -49,8 +56,17 @@ def run_values(workflow: Workflow, ignored_label: Formula) -> dict[str, object]:
     """The variables of workflow.yml.j2 that concern whole runs."""
     # In a called workflow, github.workflow is the caller's name.
     caller = "${{ github.workflow }}-" if "workflow_call" in workflow.triggers.events else ""
-    run = "${{ github.event.pull_request.number || github.run_id }}"
-    cancels = ["github.event_name == 'pull_request'", f"!({ignored_label})" * bool(ignored_label)]
+    number, is_pull_request = (
+        "github.event.pull_request.number",
+        "github.event_name == 'pull_request'",
+    )
+    group, cancelled = {
+        "pull-requests": ([number], is_pull_request),
+        "superseded": ([number, f"{_OFF_DEFAULT_BRANCH} && {_EVENT_AND_REF}"], _OFF_DEFAULT_BRANCH),
+        "never": ([], "false"),
+    }[workflow.cancel]
+    run = any_of([*group, "github.run_id"]).evaluated
+    cancels = [cancelled, f"!({ignored_label})" * bool(ignored_label)]
     title = f"format('{IGNORED_LABEL_TITLE}{{0}}', github.event.label.name)"
     return {
         "triggers": on_section(workflow),
@@ -64,6 +80,8 @@ def run_values(workflow: Workflow, ignored_label: Formula) -> dict[str, object]:
 def _rules(workflow: Workflow) -> tuple[list[Rule], list[Rule]]:
     """The `when` rules and the `unless` rules of the jobs that are not disabled."""
     conditions = [job.condition for job in workflow.jobs if not job.disabled]
+    for condition in conditions:
+        conditions += (each for group in condition.either for each in group)
     return (
         [rule for condition in conditions for group in condition.when for rule in group],
         [rule for condition in conditions for rule in condition.unless],
