@@ -20,7 +20,7 @@ MAX_DEPTH = 64
 MAX_NODES = 200_000  # counted with every alias expanded
 _CHARACTERS_PER_NODE = 100  # a long scalar, aliased often, costs as much as many short ones
 
-_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _ODD_SPACE = re.compile(r"^ *(?:-|[\w-]+:)?[\xa0\u202f\u3000]", re.MULTILINE)
 
 
@@ -98,7 +98,7 @@ class _Composer:
     """Builds nodes from parser events, so that limits apply before anything is expanded."""
 
     def __init__(self, text: str, name: str, problems: list[Problem]) -> None:
-        self._events: Iterator[yaml.Event] = yaml.parse(text, Loader=_LOADER)
+        self._events: Iterator[yaml.Event] = yaml.parse(text, Loader=LOADER)
         self._name = name
         self._problems = problems
         self._anchors: dict[str, tuple[Node, int, int]] = {}  # node, its size, its height

@@ -1,15 +1,19 @@
 import codecs
 from textwrap import dedent
+from unittest.mock import Mock
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from support.linting import AWS, CI, READ, V2, errors, steps, workflow, write
+from support.linting import AWS, CI, READ, V2, errors, lint, steps, workflow, write
 
+from cclmatrix import yamlfile
 from cclmatrix.generated import header
 from cclmatrix.gha.model import read_workflow
+from cclmatrix.lint.edits import with_grants
 from cclmatrix.lint.engine import Linter
-from cclmatrix.lint.fix import fix_files, with_grants
+from cclmatrix.lint.fix import fix_files
 from cclmatrix.yamlfile import parse_yaml
 
 CALLEE = ".github/workflows/callee.yml"
@@ -156,7 +160,50 @@ def test_any_layout_only_gains_text(step, newline, comment, block, first, end):
         newline.join(line.replace("\t", " " * step) + comment for line in lines) + newline * end
     )
     grants = {"checks": "write", "id-token": "write"}
-    fixed = with_grants(source, {"test": grants})
+    fixed, _ = with_grants(source, {"test": grants})
     assert read_workflow(parse_yaml(fixed, CI)).jobs["test"].block.levels == grants
     remaining = iter(fixed)
     assert all(character in remaining for character in source)
+
+
+@pytest.mark.parametrize("value", ["read-all", "{}", "# why\n      'read-all'"])
+def test_a_value_on_the_next_line_is_replaced(tmp_path, value):
+    said = fix(tmp_path, {CI: job_with(f"\n    permissions:\n      {value}")})
+    assert "not fixed" not in said
+    assert Linter(tmp_path).lint_files([tmp_path / CI]) == []
+
+
+def test_a_layout_that_cannot_be_edited_is_not_blamed_on_an_anchor(tmp_path):
+    text = job_with("\n    permissions: >-\n      read-all")
+    assert "job 'test' not fixed: its YAML is laid out" in fix(tmp_path, {CI: text})
+    assert (tmp_path / CI).read_text() == text
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        steps("uses: actions/deploy-pages@v4"),
+        steps(AWS, "uses: softprops/action-gh-release@v2"),
+        "permissions: {}\nuses: rapidsai/shared-workflows/.github/workflows/wheels-test.yaml@main",
+    ],
+)
+def test_the_block_that_is_printed_is_the_one_that_is_written(tmp_path, job):
+    (printed,) = {finding.fix for finding in lint(tmp_path, workflow(job))}
+    fix(tmp_path, {}, only=[CI])
+    written = read_workflow(parse_yaml((tmp_path / CI).read_text(), CI)).jobs["test"].block.levels
+    assert yaml.safe_load(printed) == {"permissions": written}
+    assert len(written) > 1
+    assert Linter(tmp_path).lint_files([tmp_path / CI]) == []
+
+
+def test_the_file_is_parsed_no_more_often_for_more_jobs(monkeypatch):
+    jobs = "".join(
+        f"  a{n}: &a{n}\n    steps: []\n  b{n}: *a{n}\n  c{n}:\n    steps: []\n" for n in range(50)
+    )
+    parses = Mock(wraps=parse_yaml)
+    monkeypatch.setattr(yamlfile, "parse_yaml", parses)
+    grants = {f"{kind}{n}": {"id-token": "write"} for kind in "ac" for n in range(50)}
+    fixed, refused = with_grants(f"jobs:\n{jobs}", grants)
+    assert set(refused) == {f"a{n}" for n in range(50)}
+    assert fixed.count("id-token") == 50
+    assert parses.call_count == 3

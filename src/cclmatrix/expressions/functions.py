@@ -95,8 +95,11 @@ def _contains(whole: Value, part: Value) -> Value:
     if isinstance(whole, list):
         matches = [for_each_option(_equal, item, part) for item in whole]
         return True if True in matches else one_of([False, *matches], Uncertainty.NONE)
-    if isinstance(whole, Unknown) and isinstance(part, str) and part.startswith("refs/"):
-        return _starts_with(whole, part)  # a common way to write startsWith
+    if isinstance(whole, Unknown) and isinstance(part, str):
+        if part.lower() in whole.prefix.lower():
+            return True
+        if part.startswith("refs/"):
+            return _starts_with(whole, part)  # a common way to write startsWith
     return _search(operator.contains, whole, part)
 
 

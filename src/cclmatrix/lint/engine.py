@@ -12,7 +12,7 @@ from cclmatrix.gha.model import GitHubWorkflow, is_blank, read_workflow
 from cclmatrix.lint.files import name_from
 from cclmatrix.lint.rule import LintedWorkflow, LintFinding
 from cclmatrix.lint.rules import RULES, UNKNOWN_RULE, UNREADABLE_FILE
-from cclmatrix.lint.rules.grants import POSSIBLE_NEED
+from cclmatrix.lint.rules.grants import POSSIBLE_NEED, with_one_block_for_each_job
 from cclmatrix.lint.silence import (
     IgnoreComment,
     read_comments,
@@ -100,7 +100,8 @@ class Linter:
             if not settled and not self._is_silenced(finding):
                 key = (finding.place, finding.rule, finding.job or "", finding.message)
                 distinct.setdefault(key, finding)
-        return sorted(distinct.values(), key=lambda finding: (finding.place, finding.rule))
+        kept = sorted(distinct.values(), key=lambda finding: (finding.place, finding.rule))
+        return with_one_block_for_each_job(kept)
 
     def _is_silenced(self, finding: LintFinding) -> bool:
         name = finding.place.path

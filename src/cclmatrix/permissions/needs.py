@@ -59,6 +59,8 @@ class Need:
     # The innermost job on the way that has a block. With none, the outermost job's default holds.
     decided_by: GitHubJob | None = None
     aws: RoleUse | None = None
+    any_of: tuple[str, ...] = ()  # a grant of any one of these scopes meets it too
+    login: str | None = None  # it holds only if the job signs in to this service with its token
 
     @property
     def obtains_token(self) -> bool:

@@ -17,6 +17,7 @@ _CHECKS_FIRST = re.compile(
 _THEN_GIVES_UP = re.compile(rf"{_VARIABLE}(?:(?!\bfi\b|\belse\b).){{0,400}}?\bexit 1", re.DOTALL)
 _REQUESTS = re.compile(
     r"\b(?:npm|pnpm|yarn npm) publish\b[^\n;&|]{0,200}--provenance(?![= ]false)"
+    r"|(?i:NPM_CONFIG_PROVENANCE)=true +p?npm publish\b"
     r"|\buv publish\b[^\n;&|]{0,200}--trusted-publishing[= ]always"
     r"|\bcclmatrix doctor\b[^\n;&|]{0,200}--oidc"
 )
@@ -40,22 +41,34 @@ _WORKSPACE = re.compile(r"""\$\{?GITHUB_WORKSPACE\}?"?/|\$\{\{ *github\.workspac
 class ScriptUse:
     requires: str = ""  # the words that cannot work without a token
     bare_calls: tuple[CallWithoutCredentials, ...] = ()
+    npm_publish: str | None = None  # the arguments of one that leaves provenance to its settings
     may_use: bool = False
     branches: bool = False  # it has functions or cases, any of which may go unused
     files: Mapping[str, bool]  # the scripts that it names, and whether it plainly runs each
 
 
+def without_comments(script: str) -> str:
+    """With continued lines joined, too."""
+    return _COMMENT.sub("", script).replace("\\\n", " ")
+
+
 @lru_cache(maxsize=4096)
 def read_script(script: str) -> ScriptUse:
-    script = _COMMENT.sub("", script).replace("\\\n", " ")
+    script = without_comments(script)
     may_use = bool(_MAY_REQUEST.search(script.lower()))
     return ScriptUse(
         requires=_requirement(script),
         bare_calls=tuple(bare_calls(script)) if may_use else (),
+        npm_publish=_npm_publish(script) if may_use else None,
         may_use=may_use,
         branches=bool(_BRANCHES.search(script)),
         files=dict(sorted(_files(_WORKSPACE.sub("./", script)))),
     )
+
+
+def _npm_publish(script: str) -> str | None:
+    match = re.search(r"\bp?npm publish\b([^\n;&|]{0,200})", script)
+    return match[1] if match and not re.search("provenance|--dry-run", match[1]) else None
 
 
 def _files(script: str) -> Iterator[tuple[str, bool]]:

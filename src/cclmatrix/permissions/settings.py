@@ -42,6 +42,7 @@ def _check_condition(condition: str) -> str:
     return condition
 
 
+_Expression = Annotated[Text, AfterValidator(_check_condition)]
 _Word = Annotated[Line, AfterValidator(normalized)]
 _Levels = Annotated[dict[Annotated[str, one_of(*SCOPES)], _Word], AfterValidator(_check_levels)]
 
@@ -52,21 +53,26 @@ class Clause(Section):
     stand_ins: ClassVar[Mapping[str, object]] = {"permissions": {}}
 
     permissions: _Levels = Field(default={})
-    when: Annotated[Text, AfterValidator(_check_condition)] = ""
+    when: _Expression = ""
     why: Text | None = None  # follows the callee's name in a sentence
     declared: bool = False  # the callee asks for it in a block, whether it uses it or not
     default_may_do: bool = False  # its callers are known to rely on a read-write default token
     optional: bool = False  # the callee continues without it
     aws_role: Text = ""  # an expression
+    token: _Expression = ""  # the one that it uses. Only the job's own needs a grant
+    any_of: bool = False  # one of `permissions` is enough
+    signs_in: Line | None = None  # the service for which it saves `token`
+    uses_login: Line | None = None  # the service whose saved token it uses
 
     @cached_property
     def words(self) -> str:
         """Holds the name of every input and context that the clause reads."""
-        return f"{self.when} {self.aws_role}{' audience' * bool(self.aws_role)}".lower()
+        audience = "audience" if self.aws_role else ""
+        return " ".join([self.when, self.token, self.aws_role, audience]).lower()
 
     @model_validator(mode="after")
     def _has_permissions(self) -> Clause:
-        if self.model_fields_set and "permissions" not in self.model_fields_set:
+        if self.model_fields_set and not self.model_fields_set & {"permissions", "signs_in"}:
             raise ValueError("expected a need, such as `permissions: {id-token: write}`.")
         return self
 

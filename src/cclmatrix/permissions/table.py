@@ -20,11 +20,20 @@ from cclmatrix.expressions.values import (
 )
 from cclmatrix.gha.model import entries, text
 from cclmatrix.gha.scopes import ID_TOKEN
+from cclmatrix.permissions.credentials import is_job_token, login
 from cclmatrix.permissions.needs import Hop, Necessity, Need, Needs, RoleUse, necessity_of
 from cclmatrix.permissions.settings import Clause, Table, table_name
 from cclmatrix.yamlfile import Mapping
 
-_Verdict = tuple[Clause, Value, RoleUse | None]
+
+@dataclass(frozen=True, kw_only=True)
+class _Match:
+    """A clause whose condition may hold."""
+
+    clause: Clause
+    applies: Value
+    has_job_token: Value
+    aws: RoleUse | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +83,7 @@ class TableLookup:
     def __init__(self, table: Table) -> None:
         self._table = table
         # Hundreds of jobs use one action alike, and differ only in inputs that no clause reads.
-        self._verdicts: dict[tuple[str, str], list[_Verdict]] = {}
+        self._matches: dict[tuple[str, str], list[_Match]] = {}
 
     def clauses(self, uses: str) -> Sequence[Clause] | None:
         return self._table.get(table_name(uses))
@@ -86,19 +95,27 @@ class TableLookup:
             return None
         asked = " ".join(clause.words for clause in clauses)
         seen = {
-            "inputs": _as_the_table_sees({k: v for k, v in call.inputs.items() if k in asked}),
-            "env": _as_the_table_sees(context.get("env")) if "env" in asked else None,
+            "inputs": as_given({k: v for k, v in call.inputs.items() if k in asked}),
+            "env": as_given(context.get("env")) if "env" in asked else None,
         }
-        if "github" in asked and "github" in context:
-            seen["github"] = context["github"]
+        if "github" in asked.replace("github.token", ""):
+            seen["github"] = _with_action_ref(context.get("github"), call)
         key = (call.uses, repr(seen))
-        if key not in self._verdicts:
-            self._verdicts[key] = list(_verdicts(clauses, seen))
-        found = (_needs(verdict, call, shared) for verdict in self._verdicts[key])
+        if key not in self._matches:
+            self._matches[key] = list(_matches(clauses, seen))
+        found = (_needs(match, call, shared) for match in self._matches[key])
         return Needs(tuple(need for needs in found for need in needs))
 
 
-def _verdicts(clauses: Sequence[Clause], context: Context) -> Iterator[_Verdict]:
+def _with_action_ref(github: Value, call: Uses) -> Value:
+    known: dict[str, Value] = {"action_ref": call.uses.partition("@")[2]}
+    if isinstance(github, Partial):
+        return Partial(github.rest, github | known)
+    rest = github if isinstance(github, Unknown) else Unknown(Uncertainty.STATE, "github")
+    return github | known if isinstance(github, dict) else Partial(rest, known)
+
+
+def _matches(clauses: Sequence[Clause], context: Context) -> Iterator[_Match]:
     for clause in clauses:
         if (applies := holds(clause.when, context)) is False:
             continue
@@ -106,11 +123,24 @@ def _verdicts(clauses: Sequence[Clause], context: Context) -> Iterator[_Verdict]
             interpolate(clause.aws_role, context),
             member(context["inputs"], "audience"),
         )
-        yield clause, applies, RoleUse(role=role, audience=audience) if clause.aws_role else None
+        token = interpolate(f"${{{{ {clause.token} }}}}", context) if clause.token else None
+        yield _Match(
+            clause=clause,
+            applies=applies,
+            has_job_token=is_job_token(token) if clause.token else True,
+            aws=RoleUse(role=role, audience=audience) if clause.aws_role else None,
+        )
 
 
-def _needs(verdict: _Verdict, call: Uses, shared: bool) -> Iterator[Need]:
-    clause, applies, aws = verdict
+def _needs(match: _Match, call: Uses, shared: bool) -> Iterator[Need]:
+    clause = match.clause
+    necessity = necessity_of(match.applies, shared=shared)
+    if clause.signs_in:
+        yield login(clause.signs_in, match.has_job_token, call.place, necessity)
+    if match.has_job_token is False:
+        return
+    if match.has_job_token is not True:
+        necessity = Necessity.POSSIBLE
     resolved = call.resolved(name for name in call.inputs if name in clause.words)
     cause = f"{call.uses.partition('@')[0]}{resolved} {clause.why or 'needs it'}"
     for scope, level in clause.permissions.items():
@@ -118,16 +148,16 @@ def _needs(verdict: _Verdict, call: Uses, shared: bool) -> Iterator[Need]:
             scope=scope,
             level=level,
             chain=(Hop(place=call.place, text=cause),),
-            necessity=Necessity.OPTIONAL
-            if clause.optional
-            else necessity_of(applies, shared=shared),
+            necessity=Necessity.OPTIONAL if clause.optional else necessity,
             declared=clause.declared,
             default_may_do=clause.default_may_do,
-            aws=aws if scope == ID_TOKEN else None,
+            aws=match.aws if scope == ID_TOKEN else None,
+            any_of=tuple(clause.permissions) if clause.any_of else (),
+            login=clause.uses_login,
         )
 
 
-def _as_the_table_sees(values: Value) -> Value:
+def as_given(values: Value) -> Value:
     """The values as text. One that is passed but not known counts as not empty."""
 
     def filled(value: Value) -> Value:

@@ -14,6 +14,7 @@ from cclmatrix.gha.events import CALLED, reached_jobs
 from cclmatrix.gha.model import GitHubJob, GitHubWorkflow, child, scalars, text
 from cclmatrix.gha.rows import matrix_rows
 from cclmatrix.permissions import forkcode
+from cclmatrix.permissions.credentials import after_logins
 from cclmatrix.permissions.frame import ANY_RUN, QUICK_VISIT, Frame, WalkCache
 from cclmatrix.permissions.needs import UNKNOWN_NEEDS, Hop, Necessity, Need, Needs, necessity_of
 from cclmatrix.permissions.scripts import read_script
@@ -85,7 +86,7 @@ class Walker:
         if job.uses:
             return self._call(read_uses(job.node, frame.context), frame)
         context = with_env(job.node, frame.context)
-        needs = self._steps.needs(job.steps, frame.with_context(context))
+        needs = after_logins(self._steps.needs(job.steps, frame.with_context(context)))
         if job.environment is None:
             return needs
         name = as_text(value_of(job.environment, context))

@@ -27,6 +27,7 @@ RULES = {
         containers.MISSING_GPU_DEVICES,
         containers.DEFAULT_SHARED_MEMORY,
         toolkits.TORCH_INDEX_MISMATCH,
+        toolkits.CUDA_TORCH_ON_CPU,
         toolkits.ROCM_ON_V3,
         values.UNUSED_MATRIX_KEY,
         values.VERSION_AS_NUMBER,

@@ -105,20 +105,38 @@ class MissingGrant:
         need, job = self.need, self.job
         own = (hop.place for hop in need.chain if hop.place.path == job.place.path)
         verb = "may need" if need.necessity is Necessity.POSSIBLE else "needs"
-        lines = [f"  {scope}: {level}" for scope, level in self.fixed_block.items()]
         finding = rule.finding(
             next(own, job.place),
             f"job '{job.name}' {verb} `{need.scope}: {need.level}`, but "
             f"{_why_not(job, need.scope)}. {self.mitigation or consequence}".rstrip(),
             job=job.name,
             chain=need.chain,
-            fix="\n".join(["permissions:", *lines]),
+            fix=block_text(self.fixed_block),
         )
         return (
             replace(finding, severity="warning")
             if self.mitigation
             else replace(finding, grants=self.fixed_block)
         )
+
+
+def block_text(grants: Mapping[str, str]) -> str:
+    return "\n".join(["permissions:", *(f"  {scope}: {level}" for scope, level in grants.items())])
+
+
+def with_one_block_for_each_job(findings: list[LintFinding]) -> list[LintFinding]:
+    """A called workflow's job may lack something else for each caller, and gets one block."""
+    blocks: dict[tuple[str, str | None], dict[str, str]] = {}
+    for finding in findings:
+        block = blocks.setdefault((finding.place.path, finding.job), {})
+        for scope, level in finding.grants.items():
+            if block.get(scope) != "write":
+                block[scope] = level
+    return [
+        replace(finding, grants=block, fix=block_text(block)) if finding.grants else finding
+        for finding in findings
+        for block in [blocks[finding.place.path, finding.job]]
+    ]
 
 
 @lru_cache(maxsize=1)  # several rules ask in turn
@@ -146,7 +164,10 @@ def _every_missing_grant(linted: LintedWorkflow) -> Iterator[MissingGrant]:
                 job = need.decided_by or outermost
                 if need.necessity is Necessity.OPTIONAL or need.scope not in SCOPES:
                     continue
-                if job.block and job.block.grants(need.scope, need.level):
+                scopes = (need.scope, *need.any_of) if kind.event != "issues" else (need.scope,)
+                if job.block and any(job.block.grants(scope, need.level) for scope in scopes):
+                    continue
+                if need.scope not in _likely_scopes(need, kind.event):
                     continue
                 if not job.block and _default_will_do(need, kind.event, default):
                     continue
@@ -158,6 +179,12 @@ def _every_missing_grant(linted: LintedWorkflow) -> Iterator[MissingGrant]:
                 elif job.block is None:
                     mitigation = _mitigation_for_no_block(needs, kind.event, linted)
                 yield MissingGrant(need=need, job=job, mitigation=mitigation)
+
+
+def _likely_scopes(need: Need, event: str) -> tuple[str, ...]:
+    """Of several scopes that may do, ask for the one that the event is about."""
+    subject = "pull-requests" if event.startswith("pull_request") else event
+    return (subject,) if subject in need.any_of else (need.scope,)
 
 
 def _default_will_do(need: Need, event: str, default: str | None) -> bool:
@@ -190,6 +217,13 @@ def _grants_to_keep(job: GitHubJob, linted: LintedWorkflow) -> dict[str, str]:
     needs = linted.needs_in_any_run.get(job, UNKNOWN_NEEDS)
     if not job.block and needs.complete and not _USES_THE_TOKEN.search(linted.words[job]):
         had = {"contents": "read"}  # every step is known, and has no use for the rest
+    if not job.block:
+        # The default token may have met these, and a block replaces it.
+        had = {**had}
+        for need in sorted(needs.found, key=lambda need: need.scope):
+            is_own = need.decided_by is None and need.scope in SCOPES and need.scope != ID_TOKEN
+            if is_own and not covers(had.get(need.scope, "none"), need.level):
+                had[need.scope] = need.level
     return {scope: level for scope, level in had.items() if scope not in _TOO_NEW_TO_SPELL_OUT}
 
 

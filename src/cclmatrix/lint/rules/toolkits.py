@@ -10,12 +10,23 @@ from cclmatrix.backends import MOST_SPECIFIC_FIRST, WHEEL_TAG, Vendor
 from cclmatrix.errors import Place
 from cclmatrix.expressions.evaluate import Context, holds
 from cclmatrix.expressions.values import as_text
-from cclmatrix.gha.model import GitHubJob, child, entries, image_of, scalars, text
+from cclmatrix.gha.model import GitHubJob, child, entries, image_of, is_hosted, scalars, text
 from cclmatrix.lint.rule import LintedWorkflow, LintFinding, LintRule, evaluated_text
+from cclmatrix.permissions.scripts import without_comments
 from cclmatrix.yamlfile import Node, Scalar
 
 _HOST = "download.pytorch.org"
 _INDEX = re.compile(r"#.*|download\.pytorch\.org/whl/(?:(?:nightly|test)/)?([\w.${]+)")
+_INSTALLS_TORCH = re.compile(
+    r"(?P<install>\b(?:uv )?pip3? install)(?: +[^\s;&|]+){0,50}? +"
+    r"""(?P<torch>["']?torch(?:[<>=~!][^\s;&|]*|["'])?)(?![^\s;&|])"""
+)
+# Another source of torch, or a sign that the job wants the CUDA build.
+_CHOOSES_A_BUILD = re.compile(
+    r"download\.pytorch\.org|index.url|find.links|torch.backend|UV_\w*INDEX|\+cpu|--no-deps"
+    r"|install.* -[if] |cuda|nvcc",
+    re.IGNORECASE,
+)
 _VERSION = re.compile(r"\d+(\.\d+)*")
 _IMAGE_VERSIONS = {
     vendor: re.compile(vendor.image_version_pattern)
@@ -104,6 +115,42 @@ TORCH_INDEX_MISMATCH = LintRule(
     severity="warning",
     summary="A torch index disagrees with the job's CUDA or ROCm version",
     check=_torch_index_mismatch,
+)
+
+
+def _cuda_torch_on_cpu(linted: LintedWorkflow) -> Iterator[LintFinding]:
+    """On Linux, PyPI's torch is the CUDA build, and brings gigabytes of NVIDIA's libraries."""
+    shared = "\n".join(scalar.text for scalar in scalars(child(linted.workflow.node, "env")))
+    for job, words in linted.words.items():
+        variables = [
+            name for node in (linted.workflow.node, job.node) for name in entries(node, "env")
+        ]
+        variables += (name for step in job.steps for name in entries(step.node, "env"))
+        if "torch" not in words or _CHOOSES_A_BUILD.search(" ".join([words, shared, *variables])):
+            continue
+        for context in linted.rows(job) if not child(job.node, "container") else ():
+            label = evaluated_text(child(job.node, "runs-on"), context)
+            if not (is_hosted(label) and label.startswith("ubuntu")):
+                continue
+            for step in job.steps:
+                match = _INSTALLS_TORCH.search(without_comments(step.run))
+                if match and holds(text(step.node, "if"), context) is not False:
+                    yield CUDA_TORCH_ON_CPU.finding(
+                        step.place,
+                        f"job '{job.name}' installs PyPI's torch, a CUDA build of several "
+                        "gigabytes, on a hosted runner that has no GPU.",
+                        job=job.name,
+                        fix=f"{match['install']} {match['torch']} "
+                        f"--index-url https://{_HOST}/whl/cpu",
+                    )
+                    break
+
+
+CUDA_TORCH_ON_CPU = LintRule(
+    id="cuda-torch-on-cpu",
+    severity="warning",
+    summary="A hosted runner with no GPU installs PyPI's CUDA build of torch",
+    check=_cuda_torch_on_cpu,
 )
 
 
