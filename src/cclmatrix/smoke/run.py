@@ -15,6 +15,7 @@ import torch
 import torch.distributed as dist
 
 from cclmatrix.ranks.failures import is_peer_error
+from cclmatrix.ranks.watch import torch_api
 from cclmatrix.ranks.world import World
 from cclmatrix.smoke.cases import (
     BARRIERS,
@@ -70,9 +71,8 @@ def _what_is_lacking(world: World) -> Iterator[str]:
 
 
 def _process_group_name(world: World) -> str | None:
-    if world.setup.torch_backend != "nccl":
-        return None
-    return whole_world(world).group._get_backend(world.device).name()
+    backend = torch_api.backends_of(dist.group.WORLD).get(world.device.type)
+    return backend.name() if backend else None
 
 
 class _Suite:
