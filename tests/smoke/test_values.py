@@ -8,8 +8,7 @@ import pytest
 import torch
 
 from cclmatrix.smoke.cases import DTYPES, FLOAT8
-from cclmatrix.smoke.tables import COLUMNS, PREMUL_FACTOR, distinct_values, reduction_table
-from cclmatrix.smoke.values import Values
+from cclmatrix.smoke.values import COLUMNS, PREMUL_FACTOR, Values, distinct_values, reduction_table
 
 REAL = [dtype for dtype in DTYPES.values() if dtype.kind != "complex"]
 SIZES = [1, 2, 3, 7, 16, 63, 64]

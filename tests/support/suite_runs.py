@@ -10,8 +10,8 @@ import pytest
 from support.ranks import shared_launcher
 
 from cclmatrix.ranks.spec import Entry, Limits, Request
-from cclmatrix.smoke.catalogue import select
-from cclmatrix.smoke.results import Tally
+from cclmatrix.smoke.cases import select
+from cclmatrix.smoke.results import ResultCollector
 from cclmatrix.worlds.smoke_report import SuiteReport
 
 TESTS = Path(__file__).parents[1]
@@ -29,12 +29,12 @@ def run_entry(entry, on_event=None, *, backend="gloo", timeout=120, **request):
 
 
 def run_suite(*wanted, skipped=(), level="quick", ranks=3, **world):
-    tally = Tally(select(level, wanted, skipped), ranks)
+    collector = ResultCollector(select(level, wanted, skipped), ranks)
     arguments = {"level": level, "wanted": wanted, "skipped": skipped, "seed": 1}
     outcome = run_entry(
-        Entry("cclmatrix.smoke.run:main", arguments), tally.add, ranks=ranks, **world
+        Entry("cclmatrix.smoke.suite:main", arguments), collector.add, ranks=ranks, **world
     )
-    results = tally.results(outcome.diagnosis)
+    results = collector.results(outcome.diagnosis)
     return SuiteReport(outcome=outcome, results=results, level=level, seed=1, python=None)
 
 

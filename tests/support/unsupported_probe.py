@@ -2,10 +2,10 @@
 
 import contextlib
 
-from cclmatrix.smoke.catalogue import select
+from cclmatrix.smoke.cases import select
 from cclmatrix.smoke.limits import KnownLimits, Platform
+from cclmatrix.smoke.operands import GuardedOperands, default_group
 from cclmatrix.smoke.operations import OPERATIONS, finish
-from cclmatrix.smoke.trial import GuardedTrial, whole_world
 
 
 def accepted_cases(world):
@@ -16,7 +16,7 @@ def accepted_cases(world):
     accepted = []
     for case in skipped:
         with contextlib.suppress(RuntimeError, ValueError, AttributeError):
-            trial = GuardedTrial(case, whole_world(world), device=world.device, seed=0)
-            finish(OPERATIONS[case.operation](trial))
+            operands = GuardedOperands(case, default_group(world), device=world.device, seed=0)
+            finish(OPERATIONS[case.operation](operands))
             accepted.append(case.id)
     return len(skipped), accepted

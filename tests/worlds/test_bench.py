@@ -8,7 +8,7 @@ from support.suite_runs import BROKEN, run_command, run_entry
 from cclmatrix.cli import main
 from cclmatrix.errors import BadInput
 from cclmatrix.ranks.spec import Entry
-from cclmatrix.smoke.sweep import COLLECTIVES, Sweep, Timings
+from cclmatrix.smoke.sweep import COLLECTIVES, MeasurementCollector, Sweep
 from cclmatrix.worlds.bench_report import Baseline
 
 BRIEFLY = ("-n", "2", "-w", "1", "-g", "3")
@@ -126,10 +126,10 @@ def test_wrong_values_fail(tmp_path):
 
 def test_wrong_elements_are_added_up_over_the_ranks():
     settings = sweep("all_reduce", dtype="int8")
-    timings = Timings(settings.points(2), 2)
-    entry = Entry("cclmatrix.smoke.timing:main", asdict(settings))
-    run_entry(entry, lambda _, event: timings.add(event), backend="droppedrank", ranks=2)
-    assert timings.measurements[0].wrong == 2 * 4096
+    collector = MeasurementCollector(settings.points(2), 2)
+    entry = Entry("cclmatrix.smoke.benchmark:main", asdict(settings))
+    run_entry(entry, lambda _, event: collector.add(event), backend="droppedrank", ranks=2)
+    assert collector.measurements[0].wrong == 2 * 4096
 
 
 @pytest.mark.parametrize(

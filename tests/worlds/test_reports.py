@@ -9,7 +9,7 @@ import pytest
 from support.suite_runs import BROKEN, run_command
 
 from cclmatrix.report.junit import JunitCase, junit_text
-from cclmatrix.smoke.catalogue import select
+from cclmatrix.smoke.cases import select
 from cclmatrix.smoke.results import CaseResult
 from cclmatrix.worlds.smoke import suite_progress
 

@@ -8,7 +8,7 @@ import click
 
 from cclmatrix.cli.world_options import world_options
 from cclmatrix.report import console
-from cclmatrix.smoke.catalogue import LEVELS, select
+from cclmatrix.smoke.cases import LEVELS, select
 from cclmatrix.worlds.options import WorldOptions
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from cclmatrix.smoke.guarded import wrong_elements
+from cclmatrix.smoke.operands import RankGroup, wrong_elements
 from cclmatrix.smoke.results import Fault
-from cclmatrix.smoke.trial import Team
 
 _WIDTH = 16
 _BATCH = 4
@@ -17,16 +16,16 @@ _LEARNING_RATE = 0.1
 _TOLERANCE = 1e-5
 
 
-def check_ddp_step(team: Team, device: torch.device, seed: int) -> Fault | None:
+def check_ddp_step(group: RankGroup, device: torch.device, seed: int) -> Fault | None:
     # Each rank starts from its own weights, so DDP's first broadcast is checked too.
     replica = nn.parallel.DistributedDataParallel(
-        _model(seed + team.rank).to(device), process_group=team.group
+        _model(seed + group.rank).to(device), process_group=group.process_group
     )
     reference = _model(seed)
     generator = torch.Generator().manual_seed(seed)
     for _ in range(_STEPS):
-        batches = torch.randn(team.size, _BATCH, _WIDTH, generator=generator)
-        _step(replica, batches[team.rank].to(device))
+        batches = torch.randn(group.size, _BATCH, _WIDTH, generator=generator)
+        _step(replica, batches[group.rank].to(device))
         _step(reference, batches.flatten(0, 1))
 
     got, expected = (
@@ -47,7 +46,7 @@ def check_ddp_step(team: Team, device: torch.device, seed: int) -> Fault | None:
 
 
 class _Linear(nn.Linear):
-    """Without a matrix product, which a GPU may be set to do in TF32."""
+    """Avoids a matrix product, which a GPU may compute with the lower precision of TF32."""
 
     def forward(self, batch: torch.Tensor) -> torch.Tensor:
         return (batch.unsqueeze(1) * self.weight).sum(2) + self.bias

@@ -86,7 +86,7 @@ class Limit:
         )
 
 
-ONLY_THE_STREAM_WAITED = "wait() held the stream but not the host"
+ONLY_THE_STREAM_WAITED = "wait() blocked the stream but not the host"
 
 _GLOO = ("gloo",)
 _GPU_LIBRARIES = ("nccl", "rccl", "xccl")

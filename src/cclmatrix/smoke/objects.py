@@ -10,15 +10,15 @@ from typing import Any
 import torch.distributed as dist
 
 from cclmatrix.smoke.cases import Case
+from cclmatrix.smoke.operands import RankGroup
 from cclmatrix.smoke.operations import in_safe_order
 from cclmatrix.smoke.results import Fault
-from cclmatrix.smoke.trial import Team
 
 _UNWRITTEN = "never written"
 
 
-def check_objects(case: Case, team: Team, seed: int) -> Fault | None:
-    exchange = _Exchange(case, team, seed)
+def check_objects(case: Case, group: RankGroup, seed: int) -> Fault | None:
+    exchange = _ObjectExchange(case, group, seed)
     got, expected = _OPERATIONS[case.operation](exchange)
     wrong = [index for index, wanted in enumerate(expected) if got[index] != wanted]
     if not wrong:
@@ -33,14 +33,14 @@ def check_objects(case: Case, team: Team, seed: int) -> Fault | None:
     )
 
 
-class _Exchange:
-    def __init__(self, case: Case, team: Team, seed: int) -> None:
-        self.team = team
-        self.root = case.root_among(team.size)
-        self.is_root = team.rank == self.root
-        self.world_root = team.members[self.root]
-        self._count = case.count(team.size)
-        self._key = f"{seed} {case.id} {team.members[0]}"
+class _ObjectExchange:
+    def __init__(self, case: Case, group: RankGroup, seed: int) -> None:
+        self.group = group
+        self.root = case.root_among(group.size)
+        self.is_root = group.rank == self.root
+        self.global_root = group.members[self.root]
+        self._count = case.count(group.size)
+        self._key = f"{seed} {case.id} {group.members[0]}"
 
     def sent(self, by: int, part: int = 0) -> object:
         """An object whose pickle has a different length on each rank."""
@@ -53,50 +53,52 @@ class _Exchange:
 _GotAndExpected = tuple[list[Any], list[object]]
 
 
-def _broadcast(exchange: _Exchange) -> _GotAndExpected:
+def _broadcast(exchange: _ObjectExchange) -> _GotAndExpected:
     expected = [exchange.sent(exchange.root, part) for part in range(2)]
     got = list(expected) if exchange.is_root else [_UNWRITTEN] * 2
-    dist.broadcast_object_list(got, exchange.world_root, exchange.team.group)
+    dist.broadcast_object_list(got, exchange.global_root, exchange.group.process_group)
     return got, expected
 
 
-def _all_gather(exchange: _Exchange) -> _GotAndExpected:
-    team = exchange.team
-    expected = [exchange.sent(rank) for rank in team.ranks]
-    got = [_UNWRITTEN] * team.size
-    dist.all_gather_object(got, expected[team.rank], team.group)
+def _all_gather(exchange: _ObjectExchange) -> _GotAndExpected:
+    group = exchange.group
+    expected = [exchange.sent(rank) for rank in group.ranks]
+    got = [_UNWRITTEN] * group.size
+    dist.all_gather_object(got, expected[group.rank], group.process_group)
     return got, expected
 
 
-def _gather(exchange: _Exchange) -> _GotAndExpected:
-    team = exchange.team
-    expected = [exchange.sent(rank) for rank in team.ranks] if exchange.is_root else []
+def _gather(exchange: _ObjectExchange) -> _GotAndExpected:
+    group = exchange.group
+    expected = [exchange.sent(rank) for rank in group.ranks] if exchange.is_root else []
     got = [_UNWRITTEN] * len(expected)
-    dist.gather_object(exchange.sent(team.rank), got or None, exchange.world_root, team.group)
+    dist.gather_object(
+        exchange.sent(group.rank), got or None, exchange.global_root, group.process_group
+    )
     return got, expected
 
 
-def _scatter(exchange: _Exchange) -> _GotAndExpected:
-    team, root = exchange.team, exchange.root
-    sent = [exchange.sent(root, rank) for rank in team.ranks] if exchange.is_root else None
+def _scatter(exchange: _ObjectExchange) -> _GotAndExpected:
+    group, root = exchange.group, exchange.root
+    sent = [exchange.sent(root, rank) for rank in group.ranks] if exchange.is_root else None
     got = [_UNWRITTEN]
-    dist.scatter_object_list(got, sent, exchange.world_root, team.group)
-    return got, [exchange.sent(root, team.rank)]
+    dist.scatter_object_list(got, sent, exchange.global_root, group.process_group)
+    return got, [exchange.sent(root, group.rank)]
 
 
-def _send_recv(exchange: _Exchange) -> _GotAndExpected:
-    team = exchange.team
-    sent = [exchange.sent(team.rank, part) for part in range(2)]
+def _send_recv(exchange: _ObjectExchange) -> _GotAndExpected:
+    group = exchange.group
+    sent = [exchange.sent(group.rank, part) for part in range(2)]
     got = [_UNWRITTEN] * 2
     in_safe_order(
-        team.rank,
-        partial(dist.send_object_list, sent, team.members[team.next], team.group),
-        partial(dist.recv_object_list, got, team.members[team.previous], team.group),
+        group.rank,
+        partial(dist.send_object_list, sent, group.members[group.next], group.process_group),
+        partial(dist.recv_object_list, got, group.members[group.previous], group.process_group),
     )
-    return got, [exchange.sent(team.previous, part) for part in range(2)]
+    return got, [exchange.sent(group.previous, part) for part in range(2)]
 
 
-_OPERATIONS: dict[str, Callable[[_Exchange], _GotAndExpected]] = {
+_OPERATIONS: dict[str, Callable[[_ObjectExchange], _GotAndExpected]] = {
     "broadcast_object_list": _broadcast,
     "all_gather_object": _all_gather,
     "gather_object": _gather,

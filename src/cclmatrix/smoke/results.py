@@ -1,4 +1,4 @@
-"""What ranks find, and how their findings become one result for each case."""
+"""What each rank reports for a case, and how those reports become one result."""
 
 from __future__ import annotations
 
@@ -25,15 +25,15 @@ class Fault:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
-    """One rank's word on a case that did not simply pass."""
+class RankResult:
+    """One rank's result for a case that did not pass."""
 
     status: Status
     reason: str | None = None  # from the tables of limits
     fault: Fault | None = None
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> Finding:
+    def from_json(cls, fields: Mapping[str, Any]) -> RankResult:
         return cls(**{**fields, "fault": fields["fault"] and Fault(**fields["fault"])})
 
 
@@ -51,57 +51,57 @@ def count_by_status(results: Sequence[CaseResult]) -> dict[Status, int]:
     return {status: counts[status] for status in STATUSES}
 
 
-class Tally:
-    """Gathers the ranks' events. A case has a result only once every rank has spoken."""
+class ResultCollector:
+    """A case has a result only once every rank has reported it."""
 
     def __init__(self, cases: Sequence[Case], ranks: int) -> None:
         self.cases = cases
         self.finished: list[CaseResult] = []
         self._ranks = ranks
-        self._heard: Counter[int] = Counter()
+        self._reported: Counter[int] = Counter()
         self._seconds: defaultdict[int, float] = defaultdict(float)
-        self._findings: defaultdict[int, dict[int, Finding]] = defaultdict(dict)
+        self._rank_results: defaultdict[int, dict[int, RankResult]] = defaultdict(dict)
 
     def add(self, rank: int, event: Sequence[Any]) -> CaseResult | None:
-        """Take one event of `run.main`, and return the result that it completes, if any."""
-        index, seconds, finding = event
-        self._heard[index] += 1
+        """Take one event of `suite.main`, and return the result that it completes, if any."""
+        index, seconds, result = event
+        self._reported[index] += 1
         self._seconds[index] = max(self._seconds[index], seconds)
-        if finding:
-            self._findings[index][rank] = Finding.from_json(finding)
-        if self._heard[index] < self._ranks:
+        if result:
+            self._rank_results[index][rank] = RankResult.from_json(result)
+        if self._reported[index] < self._ranks:
             return None
         self.finished.append(self._result(index))
         return self.finished[-1]
 
     def results(self, diagnosis: Diagnosis | None) -> list[CaseResult]:
-        """One for every case. The case in which the world ended has failed."""
+        """A result for every case. The case that was running when the world ended has failed."""
         results = list(self.finished)
         if diagnosis and diagnosis.kind != "interrupted" and len(results) < len(self.cases):
-            cut_short = self._result(len(results))
-            if self._heard[len(results)] or diagnosis.label == cut_short.case.id:
+            interrupted = self._result(len(results))
+            if self._reported[len(results)] or diagnosis.label == interrupted.case.id:
                 results.append(
                     CaseResult(
-                        case=cut_short.case,
+                        case=interrupted.case,
                         status="failed",
                         reason=diagnosis.summary,
-                        faults=cut_short.faults,
+                        faults=interrupted.faults,
                     )
                 )
         unstarted = self.cases[len(results) :]
         return results + [CaseResult(case=case, status="not_run") for case in unstarted]
 
     def _result(self, index: int) -> CaseResult:
-        findings = dict(sorted(self._findings[index].items()))
+        rank_results = dict(sorted(self._rank_results[index].items()))
         worst = min(
-            findings.values(),
-            key=lambda finding: STATUSES.index(finding.status),
-            default=Finding(status="passed"),
+            rank_results.values(),
+            key=lambda result: STATUSES.index(result.status),
+            default=RankResult(status="passed"),
         )
         return CaseResult(
             case=self.cases[index],
             status=worst.status,
             seconds=self._seconds[index],
             reason=worst.reason,
-            faults={rank: finding.fault for rank, finding in findings.items() if finding.fault},
+            faults={rank: result.fault for rank, result in rank_results.items() if result.fault},
         )

@@ -125,26 +125,26 @@ def sizes_between(smallest: int, largest: int, *, factor: int, step: int | None)
     return sizes
 
 
-class Timings:
-    """Gathers the ranks' events into one measurement for each point."""
+class MeasurementCollector:
+    """Joins the ranks' times into one measurement for each point."""
 
     def __init__(self, points: Sequence[Point], ranks: int) -> None:
         self.measurements: list[Measurement] = []
         self._points = points
         self._ranks = ranks
-        self._heard: defaultdict[int, list[Mapping[str, Any]]] = defaultdict(list)
+        self._reported: defaultdict[int, list[Mapping[str, Any]]] = defaultdict(list)
 
     def add(self, event: Mapping[str, Any]) -> Measurement | None:
-        """Take one event of `timing.main`, and return the measurement that it completes, if any."""
-        heard = self._heard[event["index"]]
-        heard.append(event)
-        if len(heard) < self._ranks:
+        """Take one event of `benchmark.main`, and return the measurement if it is complete."""
+        reported = self._reported[event["index"]]
+        reported.append(event)
+        if len(reported) < self._ranks:
             return None
         measurement = Measurement(
             point=self._points[event["index"]],
             ranks=self._ranks,
-            time_us=fmean(each["seconds"] for each in heard) * 1e6,
-            wrong=sum(each["wrong"] for each in heard),
+            time_us=fmean(each["seconds"] for each in reported) * 1e6,
+            wrong=sum(each["wrong"] for each in reported),
         )
         self.measurements.append(measurement)
         return measurement

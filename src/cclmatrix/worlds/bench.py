@@ -12,12 +12,12 @@ from cclmatrix.errors import BadInput, CannotRunHere
 from cclmatrix.ranks import placement
 from cclmatrix.ranks.spec import Entry, Setup
 from cclmatrix.smoke.limits import KnownLimits, Platform
-from cclmatrix.smoke.sweep import CHUNK_ALIGNMENT, COLLECTIVES, Point, Sweep, Timings
+from cclmatrix.smoke.sweep import CHUNK_ALIGNMENT, COLLECTIVES, MeasurementCollector, Point, Sweep
 from cclmatrix.worlds.bench_report import Baseline, BenchReport, BenchTable
 from cclmatrix.worlds.options import WorldOptions
 from cclmatrix.worlds.session import open_session
 
-_RANK_MODULE = "cclmatrix.smoke.timing"
+_RANK_MODULE = "cclmatrix.smoke.benchmark"
 
 
 def run_bench(
@@ -45,14 +45,16 @@ def run_bench(
         baseline = None
         if compare and session.leads:  # other nodes may not have the file
             baseline = Baseline.load(compare, threshold=threshold, ranks=ranks, points=points)
-        timings, table = Timings(points, ranks), BenchTable(baseline)
+        collector, table = MeasurementCollector(points, ranks), BenchTable(baseline)
 
         def on_event(rank: int, event: Any) -> None:
-            if (measurement := timings.add(event)) and session.leads:
+            if (measurement := collector.add(event)) and session.leads:
                 table.add(measurement)
 
         outcome = session.run(Entry(f"{_RANK_MODULE}:main", asdict(sweep)), on_event)
-        report = BenchReport(outcome=outcome, measurements=timings.measurements, baseline=baseline)
+        report = BenchReport(
+            outcome=outcome, measurements=collector.measurements, baseline=baseline
+        )
         status = session.finish(report)
         if plot and report.measurements and outcome.reports_here:
             from cclmatrix.worlds.plot import plot_bandwidth

@@ -11,15 +11,14 @@ from typing import Any
 from cclmatrix.errors import CannotRunHere
 from cclmatrix.ranks.spec import Entry
 from cclmatrix.report import console
-from cclmatrix.smoke.cases import Case
-from cclmatrix.smoke.catalogue import select
-from cclmatrix.smoke.results import CaseResult, Tally
+from cclmatrix.smoke.cases import Case, select
+from cclmatrix.smoke.results import CaseResult, ResultCollector
 from cclmatrix.worlds.options import WorldOptions
 from cclmatrix.worlds.report import write_json
 from cclmatrix.worlds.session import open_session
 from cclmatrix.worlds.smoke_report import SuiteReport, counts_text
 
-_RANK_MODULE = "cclmatrix.smoke.run"
+_RANK_MODULE = "cclmatrix.smoke.suite"
 
 
 def run_smoke(
@@ -38,15 +37,15 @@ def run_smoke(
         except CannotRunHere as error:  # the job runner reads the cause from the report
             write_json(options.json_path, {"status": "failed", "summary": str(error)})
             raise
-        tally = Tally(cases, session.setup.ranks)
+        collector = ResultCollector(cases, session.setup.ranks)
         with suite_progress(cases) if session.leads else nullcontext() as show:
 
             def on_event(rank: int, event: Any) -> None:
-                if (result := tally.add(rank, event)) and show:
+                if (result := collector.add(rank, event)) and show:
                     show(result)
 
             outcome = session.run(Entry(f"{_RANK_MODULE}:main", arguments), on_event)
-        results = tally.results(outcome.diagnosis)
+        results = collector.results(outcome.diagnosis)
         return session.finish(
             SuiteReport(
                 outcome=outcome, results=results, level=level, seed=seed, python=options.python

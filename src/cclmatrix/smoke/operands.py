@@ -1,25 +1,153 @@
-"""Tensors that sit between guard bands and know what they must hold afterwards."""
+"""The tensors that an operation is called with, and what they must hold afterwards.
+
+`operations.py` asks an `Operands` for them. The suite's is `GuardedOperands`, and the benchmark
+has a faster one of its own.
+"""
 
 from __future__ import annotations
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+import torch.distributed as dist
 
-from cclmatrix.smoke.cases import Dtype
+from cclmatrix.ranks.watch import torch_api
+from cclmatrix.ranks.world import World
+from cclmatrix.smoke.cases import DTYPES, Case, Dtype
 from cclmatrix.smoke.results import Fault
-from cclmatrix.smoke.values import Chunk, bytes_of
+from cclmatrix.smoke.values import PREMUL_FACTOR, Chunk, Values, bytes_of
 
 _GUARD_BYTES = 512  # a multiple of every alignment that a device allocator gives
 _FLIP_LOW_BIT = bytes(byte ^ 1 for byte in range(256))  # keeps a bool a bool
 
 
+class RankGroup:
+    """The group that this rank runs a case in. `rank` and `size` are within that group."""
+
+    def __init__(
+        self, process_group: dist.ProcessGroup, members: Sequence[int], world_rank: int
+    ) -> None:
+        self.process_group = process_group
+        self.members = members
+        self.rank = members.index(world_rank)
+        self.size = len(members)
+        self.ranks = range(self.size)
+        self.next = (self.rank + 1) % self.size
+        self.previous = (self.rank - 1) % self.size
+
+
+def default_group(world: World) -> RankGroup:
+    assert dist.group.WORLD
+    return RankGroup(dist.group.WORLD, range(world.size), world.rank)
+
+
+class Operands(ABC):
+    """Makes the tensors for one case on one rank."""
+
+    def __init__(self, case: Case, group: RankGroup, *, device: torch.device, seed: int) -> None:
+        assert case.dtype
+        self.case = case
+        self.group = group
+        self.rank = group.rank
+        self.device = device
+        self.dtype = DTYPES[case.dtype]
+        self.root = case.root_among(group.size)
+        self.values = Values(
+            # Groups that run side by side get different values, so that mixing them up shows.
+            name=f"{case.id} {group.members[0]}",
+            dtype=self.dtype,
+            reduce_op=case.reduce_op,
+            rank=group.rank,
+            ranks=group.size,
+            seed=seed,
+        )
+
+    @property
+    def is_root(self) -> bool:
+        return self.rank == self.root
+
+    @property
+    def global_root(self) -> int:
+        return self.group.members[self.root]
+
+    def options(self) -> dict[str, Any]:
+        """The keyword arguments that every collective takes."""
+        options: dict[str, Any] = {
+            "group": self.group.process_group,
+            "async_op": self.case.mode == "async",
+        }
+        if self.case.reduce_op == "premul_sum":
+            premul_sum = torch_api.find(torch_api.PREMUL_SUM) or dist.ReduceOp.PREMUL_SUM
+            options["op"] = premul_sum(float(PREMUL_FACTOR))
+        elif self.case.reduce_op:
+            options["op"] = getattr(dist.ReduceOp, self.case.reduce_op.upper())
+        return options
+
+    def input(self, *chunks: Chunk) -> torch.Tensor:
+        """A tensor that the operation must leave as it is."""
+        return self.tensor("input", initial=chunks, expected=chunks)
+
+    def output(self, *chunks: Chunk) -> torch.Tensor:
+        """A tensor that the operation must fill with these chunks."""
+        return self.tensor("output", initial=None, expected=chunks)
+
+    def in_place(self, before: Chunk, after: Chunk | None) -> torch.Tensor:
+        return self.tensor("tensor", initial=[before], expected=[after] if after else None)
+
+    @abstractmethod
+    def count(self, chunks: int = 1) -> int:
+        """Elements in each chunk, when the operation's largest buffer holds this many."""
+
+    @abstractmethod
+    def tensor(
+        self, role: str, *, initial: Sequence[Chunk] | None, expected: Sequence[Chunk] | None
+    ) -> torch.Tensor: ...
+
+
+class GuardedOperands(Operands):
+    """The suite's operands. Every tensor has guard bands, and inputs are checked too."""
+
+    def __init__(self, case: Case, group: RankGroup, *, device: torch.device, seed: int) -> None:
+        super().__init__(case, group, device=device, seed=seed)
+        self._tensors: dict[str, list[GuardedTensor]] = {"output": [], "tensor": [], "input": []}
+
+    def count(self, chunks: int = 1) -> int:
+        return self.case.count(chunks)
+
+    def tensor(
+        self, role: str, *, initial: Sequence[Chunk] | None, expected: Sequence[Chunk] | None
+    ) -> torch.Tensor:
+        siblings = self._tensors[role]
+        name = f"{role} {len(siblings)}"
+        guarded = GuardedTensor(
+            name=name,
+            dtype=self.dtype,
+            device=self.device,
+            initial=initial,
+            expected=expected,
+            tolerance=0 if role == "input" else self.values.tolerance,
+            strided=self.case.layout == "strided",
+            salt=f"{self.rank} {name}",
+        )
+        siblings.append(guarded)
+        return guarded.tensor
+
+    def first_fault(self) -> Fault | None:
+        tensors = [tensor for siblings in self._tensors.values() for tensor in siblings]
+        # All snapshots first, and outputs before inputs, so that a late write shows.
+        snapshots = [(tensor, tensor.snapshot_if_unexpected()) for tensor in tensors]
+        faults = (tensor.find_fault(snapshot) for tensor, snapshot in snapshots if snapshot)
+        return next(filter(None, faults), None)
+
+
 class GuardedTensor:
-    """One argument of an operation.
+    """One argument of an operation, between two guard bands.
 
     Without `initial` it starts out wrong in every element. Without `expected` its contents are
-    free to change. Guards differ by `salt`, or one rank's overrun could copy them onto another's.
+    not checked. Guards differ by `salt`, or one rank's overrun could copy them onto another's.
     """
 
     def __init__(

@@ -5,8 +5,15 @@ import pytest
 from click.testing import CliRunner
 
 from cclmatrix.cli import main
-from cclmatrix.smoke.cases import GROUPS, REDUCTIONS, SIZES, TRANSFERS, group_members
-from cclmatrix.smoke.catalogue import catalogue, select
+from cclmatrix.smoke.cases import (
+    GROUPS,
+    REDUCTIONS,
+    SIZES,
+    TRANSFERS,
+    catalogue,
+    group_members,
+    select,
+)
 from cclmatrix.smoke.limits import KnownLimits, Platform
 
 

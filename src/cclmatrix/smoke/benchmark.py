@@ -9,15 +9,14 @@ from typing import Any
 import torch
 
 from cclmatrix.ranks.world import World
-from cclmatrix.smoke.guarded import wrong_elements
-from cclmatrix.smoke.operations import OPERATIONS, Call, finish
+from cclmatrix.smoke.operands import Operands, default_group, wrong_elements
+from cclmatrix.smoke.operations import OPERATIONS, PreparedCall, finish
 from cclmatrix.smoke.sweep import Point, Sweep
-from cclmatrix.smoke.trial import Trial, whole_world
 from cclmatrix.smoke.values import Chunk
 
 
 def main(world: World, **settings: Any) -> None:
-    """Send the time and the count of wrong elements for each point. `sweep.Timings` reads them."""
+    """Send each point's time and count of wrong elements, which a `MeasurementCollector` reads."""
     sweep = Sweep(**settings)
     for index, point in enumerate(sweep.points(world.size)):
         world.label(f"{point.collective} of {point.size} bytes")
@@ -26,7 +25,7 @@ def main(world: World, **settings: Any) -> None:
 
 
 def _seconds_per_call(world: World, point: Point, sweep: Sweep) -> float:
-    call = _DeviceTrial(world, point).prepare()
+    call = _DeviceOperands(world, point).prepare()
     for _ in range(sweep.warmup):
         finish(call)
     world.synchronize()
@@ -47,22 +46,22 @@ def _seconds_per_call(world: World, point: Point, sweep: Sweep) -> float:
 
 def _count_wrong(world: World, point: Point) -> int:
     """One more call, on fresh tensors: the timed ones have been reduced over and over."""
-    trial = _DeviceTrial(world, point)
-    finish(trial.prepare())
-    return trial.count_wrong()
+    operands = _DeviceOperands(world, point)
+    finish(operands.prepare())
+    return operands.count_wrong()
 
 
-class _DeviceTrial(Trial):
-    """Fills and checks tensors on their device, a period at a time, so gigabytes cost no more."""
+class _DeviceOperands(Operands):
+    """Fills and checks tensors on their device, in pieces, so that gigabytes need no host copy."""
 
     def __init__(self, world: World, point: Point) -> None:
-        super().__init__(point.case, whole_world(world), device=world.device, seed=0)
+        super().__init__(point.case, default_group(world), device=world.device, seed=0)
         self.root = point.root or 0
         self._count = point.count
         self._torch_dtype: torch.dtype = getattr(torch, point.type)
         self._results: list[tuple[torch.Tensor, Sequence[Chunk]]] = []
 
-    def prepare(self) -> Call:
+    def prepare(self) -> PreparedCall:
         return OPERATIONS[self.case.operation](self)
 
     def count(self, chunks: int = 1) -> int:
