@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cclmatrix.ranks.diagnosis.state import WorldState
 from cclmatrix.ranks.launcher import Launcher
-from cclmatrix.ranks.spec import Limits, Request, Script
+from cclmatrix.ranks.spec import Limits, Request, ScriptProgram
 from cclmatrix.ranks.watch import journal
 from cclmatrix.ranks.watch.calls import Call
 from cclmatrix.report import console
@@ -57,7 +57,7 @@ def measure(launcher, folder, ranks):
         """The outcome, and the processor time of the supervisor, which is this process."""
         script.write_text(JOIN + body)
         before = time.process_time()
-        program = Script(target=str(script), arguments=(str(hung_at),))
+        program = ScriptProgram(target=str(script), arguments=(str(hung_at),))
         outcome = launcher.run(program, setup, Limits(timeout=timeout))
         assert bool(outcome.diagnosis) == (body == HANG), outcome.diagnosis
         return outcome, time.process_time() - before

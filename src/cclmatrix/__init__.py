@@ -10,9 +10,9 @@ __all__ = ["World", "register", "safe_teardown"]
 TYPE_CHECKING = False  # importing `typing` would slow down every Python that is watched
 if TYPE_CHECKING:
     from cclmatrix.nox import register
-    from cclmatrix.ranks.world import World, safe_teardown
+    from cclmatrix.ranks.inside.world import World, safe_teardown
 
-_MODULES = {"World": "ranks.world", "register": "nox", "safe_teardown": "ranks.world"}
+_MODULES = {"World": "ranks.inside.world", "register": "nox", "safe_teardown": "ranks.inside.world"}
 
 
 def __getattr__(name: str) -> object:

@@ -10,7 +10,7 @@ import pytest
 from cclmatrix.testing.marker import MARKER, WORLD, parametrize_by_size
 
 if TYPE_CHECKING:
-    from cclmatrix.ranks.world import World
+    from cclmatrix.ranks.inside.world import World
     from cclmatrix.testing.runner import WorldRunner
 
 _RUNNER = "cclmatrix-runner"

@@ -7,7 +7,7 @@ import pytest
 from support.ranks import shared_launcher
 from support.scripts import verdict
 
-from cclmatrix.ranks.spec import Limits, Request, Script
+from cclmatrix.ranks.spec import Limits, Request, ScriptProgram
 
 pytestmark = pytest.mark.gpu(4)
 
@@ -20,7 +20,7 @@ def run(tmp_path, program, *arguments, timeout=TIMEOUT, env=None, spawn=False):
     launcher = shared_launcher()
     setup = launcher.probe(Request(device="cuda", ranks=4, share_gpus=True))
     outcome = launcher.run(
-        Script(target=str(PROGRAMS / program), arguments=arguments, spawn=spawn),
+        ScriptProgram(target=str(PROGRAMS / program), arguments=arguments, spawn=spawn),
         setup,
         Limits(timeout=timeout, deadline=timeout + 60),
         logs=tmp_path,

@@ -4,7 +4,7 @@ import textwrap
 
 from support.ranks import shared_launcher
 
-from cclmatrix.ranks.spec import Limits, Request, Script
+from cclmatrix.ranks.spec import Limits, Request, ScriptProgram
 
 IMPORTS = """\
 import os, signal, sys, time
@@ -26,7 +26,7 @@ def write_script(folder, body, *, join=True, name="train.py"):
 def run_script(folder, body, *, ranks=4, timeout=LONG, deadline=90, join=True, **script):
     launcher = shared_launcher()
     return launcher.run(
-        Script(target=str(write_script(folder, body, join=join)), **script),
+        ScriptProgram(target=str(write_script(folder, body, join=join)), **script),
         launcher.probe(Request(backend="gloo", ranks=ranks)),
         Limits(timeout=timeout, deadline=deadline),
         logs=folder / "logs",

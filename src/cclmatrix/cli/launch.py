@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 from cclmatrix.cli.world_options import world_options
-from cclmatrix.ranks.spec import AUTO, Script
+from cclmatrix.ranks.spec import AUTO, ScriptProgram
 from cclmatrix.worlds.options import WorldOptions
 
 _TIMEOUT = 600  # as NCCL's own: ranks wait for minutes while one of them saves a checkpoint
@@ -48,5 +48,5 @@ def command(
 
     source = click.get_current_context().get_parameter_source("backend")
     is_named = options.backend != AUTO and source is ParameterSource.COMMANDLINE
-    program = Script(target=script, arguments=arguments, is_module=is_module)
+    program = ScriptProgram(target=script, arguments=arguments, is_module=is_module)
     sys.exit(launch(options, program, start=start, requires_backend=is_named))

@@ -1,5 +1,14 @@
-"""Start, watch and diagnose ranks.
+"""Start, watch and diagnose ranks. The folders follow the process that the code runs in.
 
-The supervisor (`launcher`, `supervisor`, `diagnosis`) needs only the standard library and runs in
-the caller's process. Torch is imported by the fork `server`, which may be another Python.
+In the caller's process, with the standard library alone:
+
+- `launcher.py` runs one world, as `spec.py` describes it, and returns an `outcome.py`. Start here.
+- `supervisor.py` follows that world. It hears this machine's ranks through `local.py`, and other
+  machines through `nodes/`. `diagnosis/` turns their reports into a culprit and a message.
+
+In other processes, which may run another Python:
+
+- `fork/` is the server that imports torch once and forks the ranks, and our handle on it.
+- `inside/` is what those forks run: a rank, the probe of the machine, or the store.
+- `watch/` runs inside each rank, whoever started it, and reports its calls.
 """

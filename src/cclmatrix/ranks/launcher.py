@@ -13,13 +13,13 @@ from pathlib import Path
 from cclmatrix.errors import BadInput, CannotRunHere
 from cclmatrix.ranks import processes, variables
 from cclmatrix.ranks.choice import Machine, choose
-from cclmatrix.ranks.client import ANSWER_SECONDS, ForkServer
-from cclmatrix.ranks.cluster import Cluster
+from cclmatrix.ranks.fork.client import ANSWER_SECONDS, ForkServer
 from cclmatrix.ranks.local import LocalRanks
+from cclmatrix.ranks.nodes.cluster import Cluster
+from cclmatrix.ranks.nodes.placement import Placement
+from cclmatrix.ranks.nodes.rendezvous import listening_address
 from cclmatrix.ranks.outcome import Outcome
-from cclmatrix.ranks.placement import Placement
-from cclmatrix.ranks.rendezvous import listening_address
-from cclmatrix.ranks.spec import Entry, Limits, Request, Script, Setup
+from cclmatrix.ranks.spec import Entry, Limits, Request, ScriptProgram, Setup
 from cclmatrix.ranks.supervisor import OnEvent, Supervisor
 
 _TERMINATE_SECONDS = 0.5  # between SIGTERM and SIGKILL
@@ -68,7 +68,7 @@ class Launcher:
             arguments = {"imports": request.imports, "device": request.device}
             answer = self._server.ask(
                 "look at this machine",
-                "cclmatrix.ranks.probe:main",
+                "cclmatrix.ranks.inside.probe:main",
                 arguments,
                 env=self._environment(),
                 seconds=seconds,
@@ -92,7 +92,7 @@ class Launcher:
         try:
             port: int | None = self._server.ask(
                 "reach torchrun's store",
-                "cclmatrix.ranks.store:share_port",
+                "cclmatrix.ranks.inside.store:share_port",
                 arguments,
                 env=self._environment(),
                 seconds=seconds + 1,
@@ -104,7 +104,7 @@ class Launcher:
 
     def run(
         self,
-        program: Entry | Script,
+        program: Entry | ScriptProgram,
         setup: Setup,
         limits: Limits,
         *,
@@ -155,7 +155,10 @@ class Launcher:
         if cluster.index == 0:
             arguments = {"address": listening_address(cluster.address)}
             answer = self._server.ask(
-                "start a store", "cclmatrix.ranks.store:serve", arguments, env=self._environment()
+                "start a store",
+                "cclmatrix.ranks.inside.store:serve",
+                arguments,
+                env=self._environment(),
             )
             cluster.tell_all({"type": "start", "port": answer["port"]})
         else:

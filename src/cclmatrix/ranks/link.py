@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import select
+import socket
 import threading
 import time
 from collections.abc import Iterable
@@ -77,6 +78,15 @@ class Link:
             pass
         except OSError:  # the next read finds the link ended
             self._outgoing.clear()
+
+
+def listen(address: str, port: int = 0) -> socket.socket:
+    """A listening socket. The empty address means every interface, IPv4 and IPv6."""
+    both = not address and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both or ":" in address else socket.AF_INET
+    return socket.create_server(
+        (address, port), family=family, dualstack_ipv6=both, backlog=socket.SOMAXCONN
+    )
 
 
 def wait_for_any(links: Iterable[Link], seconds: float) -> None:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import re
 import signal
 import sys
 import time
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TextIO
 
 from cclmatrix.ranks import processes
-from cclmatrix.ranks.client import Child, ForkServer
-from cclmatrix.ranks.echo import Echo
+from cclmatrix.ranks.fork.client import Child, ForkServer
 from cclmatrix.ranks.link import Message, wait_for_any
 from cclmatrix.ranks.outcome import RankLogs
-from cclmatrix.ranks.spec import Entry, Script, Setup
+from cclmatrix.ranks.spec import Entry, ScriptProgram, Setup
 from cclmatrix.ranks.watch.calls import Site, users_site
 from cclmatrix.ranks.watch.journal import Journal
 
@@ -25,9 +27,47 @@ Report = tuple[int, Message]  # a rank, and what it says or what happened to it
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _ESCAPED = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
 _STACK_SECONDS = 0.5
-_PULSE_SECONDS = 0.4
-# Between two pulses. Threads that wake to ask for the GIL are charged a tick or two of the clock.
+_HEARTBEAT_CHECK_SECONDS = 0.4
+# Between two checks. Threads that wake to ask for the GIL are charged a tick or two of the clock.
 _IDLE_CPU_SECONDS = 0.025
+_MOST_BYTES_AT_ONCE = 1 << 20
+
+
+class Echo:
+    """Shows a rank's log as it grows. Ranks write to files, so a slow reader never blocks one."""
+
+    def __init__(self, log: Path, stream: TextIO) -> None:
+        self._log = os.open(log, os.O_RDONLY)
+        self._stream = stream
+        self._copied = 0
+        self._size_before = 0
+        self._limit: int | None = None
+
+    def size(self) -> int:
+        return os.fstat(self._log).st_size
+
+    def stop_at(self, size: int) -> None:
+        self._limit = size
+
+    def copy(self, size: int, *, whole_lines: bool) -> None:
+        """Copy up to `size`. An unfinished line waits, unless it has stopped growing: a prompt."""
+        size = size if self._limit is None else min(size, self._limit)
+        is_growing, self._size_before = size != self._size_before, size
+        while self._copied < size:
+            data = os.pread(self._log, min(size - self._copied, _MOST_BYTES_AT_ONCE), self._copied)
+            if whole_lines and is_growing and len(data) < _MOST_BYTES_AT_ONCE:
+                data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
+            if not data:
+                return
+            self._copied += len(data)
+            with suppress(BrokenPipeError):  # `| head` has seen enough; the ranks go on
+                self._stream.flush()
+                self._stream.buffer.write(data)
+                self._stream.buffer.flush()
+
+    def close(self) -> None:
+        self.copy(self.size(), whole_lines=False)
+        os.close(self._log)
 
 
 @dataclass(kw_only=True)
@@ -37,7 +77,7 @@ class _Rank:
     journal: Journal
     logs: RankLogs
     echoes: tuple[Echo, ...]
-    pulse: int = -1
+    heartbeat: int = -1
     cpu_seconds: float = 0.0
     alive_at: float = 0.0
     frozen: bool = False
@@ -50,10 +90,10 @@ class LocalRanks:
         self._ranks: list[_Rank] = []
         self._pending: list[Report] = []
         self._journals: list[Path] = []
-        self._pulse_due = 0.0
+        self._check_due = 0.0
 
     def start(
-        self, program: Entry | Script, setup: Setup, timeout: float, env: Mapping[str, str]
+        self, program: Entry | ScriptProgram, setup: Setup, timeout: float, env: Mapping[str, str]
     ) -> None:
         """Start the rank that `env` describes."""
         logs = RankLogs(self._logs, int(env["RANK"]))
@@ -61,9 +101,9 @@ class LocalRanks:
         path = self._server.folder / f"journal-{uuid.uuid4().hex}"
         self._journals.append(path)
         journal = Journal(path)
-        is_script = isinstance(program, Script)
+        is_script = isinstance(program, ScriptProgram)
         child = self._server.start(
-            "cclmatrix.ranks.rank:main",
+            "cclmatrix.ranks.inside.rank:main",
             {
                 "journal": str(path),
                 "stack": str(logs.stack),
@@ -74,7 +114,7 @@ class LocalRanks:
             env=env,
             stdout=logs.stdout,
             stderr=logs.stderr,
-            spawn=isinstance(program, Script) and program.spawn,
+            spawn=isinstance(program, ScriptProgram) and program.spawn,
         )
         echoes = (Echo(logs.stdout, sys.stdout), Echo(logs.stderr, sys.stderr)) if is_script else ()
         self._ranks.append(
@@ -86,7 +126,7 @@ class LocalRanks:
         wait_for_any([self._server.link], seconds)
 
     def poll(self) -> list[Report]:
-        self._server.poll()  # first, so that a rank's last words come before its exit
+        self._server.poll()  # first, so that a rank's last messages come before its exit
         reports, self._pending = self._pending, []
         for rank in self._ranks:
             sizes = [echo.size() for echo in rank.echoes]
@@ -105,14 +145,14 @@ class LocalRanks:
             messages += rank.child.changes
             rank.child.changes = []
             reports += [(rank.number, message) for message in messages]
-        if time.monotonic() >= self._pulse_due:
-            self._pulse_due = time.monotonic() + _PULSE_SECONDS
-            reports += [(r.number, news) for r in self._running() if (news := _take_pulse(r))]
+        if time.monotonic() >= self._check_due:
+            self._check_due = time.monotonic() + _HEARTBEAT_CHECK_SECONDS
+            reports += [(r.number, news) for r in self._running() if (news := _check_heartbeat(r))]
         return reports
 
-    def ask_for_survey(self) -> None:
+    def request_status(self) -> None:
         for rank in self._ranks:
-            rank.journal.ask_for_survey()
+            rank.journal.request_status()
 
     def collect_stacks(self) -> None:
         """Have each rank write its stack, which works without the GIL, and report its line."""
@@ -149,16 +189,16 @@ class LocalRanks:
         return [rank for rank in self._ranks if rank.child.exit_code is None]
 
 
-def _take_pulse(rank: _Rank) -> Message | None:
-    """News that a rank has frozen, or thawed: blocked with the GIL held, it can report nothing."""
-    now, pid, pulse = time.monotonic(), rank.child.pid, rank.journal.pulse
+def _check_heartbeat(rank: _Rank) -> Message | None:
+    """A message if a rank has become blocked with the GIL held, or runs again. It cannot say so."""
+    now, pid, heartbeat = time.monotonic(), rank.child.pid, rank.journal.heartbeat
     frozen = False
-    if pid and pulse == rank.pulse:
+    if pid and heartbeat == rank.heartbeat:
         used, rank.cpu_seconds = rank.cpu_seconds, processes.cpu_seconds(pid)
         frozen = rank.cpu_seconds - used < _IDLE_CPU_SECONDS and bool(
             processes.waits_on_a_lock(pid)
         )
-    rank.pulse = pulse
+    rank.heartbeat = heartbeat
     if not frozen:
         rank.alive_at = now
     if frozen == rank.frozen:

@@ -7,16 +7,16 @@ import time
 from dataclasses import dataclass, replace
 
 from cclmatrix.errors import CclmatrixError
-from cclmatrix.ranks import rendezvous
-from cclmatrix.ranks.client import NoAnswer
-from cclmatrix.ranks.cluster import Cluster
-from cclmatrix.ranks.diagnosis.disagreement import blame_versions, versions_of
 from cclmatrix.ranks.diagnosis.explain import assemble
-from cclmatrix.ranks.diagnosis.finding import Finding
-from cclmatrix.ranks.diagnosis.wording import Names
+from cclmatrix.ranks.diagnosis.mismatch import blame_versions, versions_of
+from cclmatrix.ranks.diagnosis.verdict import Verdict
+from cclmatrix.ranks.diagnosis.wording import RankNames
+from cclmatrix.ranks.fork.client import NoAnswer
 from cclmatrix.ranks.launcher import Launcher
+from cclmatrix.ranks.nodes import rendezvous
+from cclmatrix.ranks.nodes.cluster import Cluster
+from cclmatrix.ranks.nodes.placement import Placement
 from cclmatrix.ranks.outcome import Diagnosis
-from cclmatrix.ranks.placement import Placement
 from cclmatrix.ranks.spec import Environment, Limits, Request, Setup
 
 _UNKNOWN = "unknown"
@@ -56,7 +56,7 @@ def _join(launcher: Launcher, request: Request, placement: Placement, limits: Li
         )
 
     try:
-        own = _probe_share(launcher, request, placement)
+        own = _probe_own_ranks(launcher, request, placement)
     except CclmatrixError as error:
         meet(error)  # so that every node ends at once, and says why
         raise
@@ -65,14 +65,14 @@ def _join(launcher: Launcher, request: Request, placement: Placement, limits: Li
     except rendezvous.Incomplete as incomplete:
         absent = [task * own.ranks + n for task in incomplete.absent for n in range(own.ranks)]
         summary = (
-            f"hang after {seconds:.3g} s: {Names(())(absent)} did not join the world that "
+            f"hang after {seconds:.3g} s: {RankNames(())(absent)} did not join the world that "
             f"{placement.engine} started, which meets at {placement.address}"
         )
         return Membership(
             setup=replace(own, ranks=own.ranks * placement.tasks),
             leads=incomplete.reports_here,
             refusal=assemble(
-                Finding(kind="never-joined", culprits=absent, summary=summary), (), {}
+                Verdict(kind="never-joined", culprits=absent, summary=summary), (), {}
             ),
         )
     versions = {rank: versions_of(node) for node in cluster.nodes for rank in node.ranks}
@@ -85,7 +85,7 @@ def _join(launcher: Launcher, request: Request, placement: Placement, limits: Li
     )
 
 
-def _probe_share(launcher: Launcher, request: Request, placement: Placement) -> Setup:
+def _probe_own_ranks(launcher: Launcher, request: Request, placement: Placement) -> Setup:
     """The setup of this task's own ranks, on a machine that has room for its neighbours' too."""
     share = placement.ranks_for_each_task(request.ranks)
     neighbours = 1 if placement.owns_its_devices else placement.local_tasks
@@ -106,5 +106,5 @@ def _out_of_time(request: Request, placement: Placement | None, limits: Limits) 
             environment=Environment(host=socket.gethostname(), python=_UNKNOWN, torch=_UNKNOWN),
         ),
         leads=placement is None or placement.task == 0,
-        refusal=assemble(Finding(kind="deadline", culprits=[], summary=summary), (), {}),
+        refusal=assemble(Verdict(kind="deadline", culprits=[], summary=summary), (), {}),
     )

@@ -27,7 +27,7 @@ class Entry:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Script:
+class ScriptProgram:
     """A torchrun-style program, which starts its own process group."""
 
     target: str  # a path, or a module's name

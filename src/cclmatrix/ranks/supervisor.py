@@ -1,4 +1,4 @@
-"""Follow one world from its start to its verdict."""
+"""Follow one world until its ranks end, or until there is a diagnosis."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from cclmatrix.ranks.cluster import Cluster
-from cclmatrix.ranks.diagnosis import blame, disagreement
+from cclmatrix.ranks.diagnosis import blame, mismatch
 from cclmatrix.ranks.diagnosis.explain import explain
-from cclmatrix.ranks.diagnosis.finding import Finding
 from cclmatrix.ranks.diagnosis.state import RankState, WorldState
-from cclmatrix.ranks.diagnosis.wording import Names, verb
+from cclmatrix.ranks.diagnosis.verdict import Verdict
+from cclmatrix.ranks.diagnosis.wording import RankNames, verb
 from cclmatrix.ranks.link import Message
 from cclmatrix.ranks.local import LocalRanks, Report
+from cclmatrix.ranks.nodes.cluster import Cluster
 from cclmatrix.ranks.outcome import Diagnosis
 from cclmatrix.ranks.processes import signal_name
 from cclmatrix.ranks.spec import Limits
@@ -24,8 +24,8 @@ OnEvent = Callable[[int, Any], None]
 _TICK_SECONDS = 0.025
 _SETTLE_SECONDS = 0.25  # for the reports of one event to come in
 _ORIGIN_SECONDS = 1.0  # for the rank whose victims failed first to fail too
-_SURVEY_SECONDS = 1.2
-_QUIET_SECONDS = 1.0  # amid trouble, a node that has been silent for this long is lost
+_STATUS_SECONDS = 1.2
+_QUIET_SECONDS = 1.0  # once something is wrong, a node that has been silent for this long is lost
 _LATE_RANK_SECONDS = 5.0
 _STACK_SECONDS = 0.7
 _OWN_EXIT_SECONDS = 2.0  # for the atexit handlers of a rank that raised
@@ -48,7 +48,7 @@ class Supervisor:
         self._deadline = limits.started + limits.deadline if limits.deadline else float("inf")
         self._signals = signals
         self._on_event = on_event
-        self._names = Names(cluster.nodes)
+        self._names = RankNames(cluster.nodes)
         self._interrupted_by: int | None = None
         self._awaited_stacks: set[int] | None = None  # once there is a verdict
         self._ending: Message | None = None  # from the leader
@@ -61,9 +61,9 @@ class Supervisor:
                 return Diagnosis.from_json(fields) if fields else None
             if not self._cluster.leads:
                 continue
-            finding = self._investigate() if self._is_in_trouble() else None
-            if finding or all(state.ended for state in self.world.ranks):
-                diagnosis = self._explain(finding) if finding else None
+            verdict = self._investigate() if self._is_in_trouble() else None
+            if verdict or all(state.ended for state in self.world.ranks):
+                diagnosis = self._explain(verdict) if verdict else None
                 self._cluster.tell_all(
                     {"type": "end", "diagnosis": diagnosis and asdict(diagnosis)}
                 )
@@ -73,12 +73,12 @@ class Supervisor:
         self._local.wait(_TICK_SECONDS)
         if self._signals and self._interrupted_by is None:
             self._interrupted_by = self._signals[0]
-            self._cluster.tell_judges({"type": "interrupted", "signal": self._signals[0]})
+            self._cluster.tell_coordinators({"type": "interrupted", "signal": self._signals[0]})
         if reports := self._local.poll():
-            self._cluster.tell_judges({"type": "reports", "reports": reports})
+            self._cluster.tell_coordinators({"type": "reports", "reports": reports})
             self._apply(reports)
         for message in self._cluster.exchange(max(self._limits.timeout, _QUIET_SECONDS)):
-            self._obey(message)
+            self._handle(message)
 
     def _step_until(self, is_done: Callable[[], object], seconds: float) -> None:
         until = time.monotonic() + seconds
@@ -93,16 +93,16 @@ class Supervisor:
                     self._on_event(rank, message["value"])
             elif self._awaited_stacks is None:
                 self.world.apply(rank, message, now)
-            elif message["type"] == "stack":  # after the verdict, the rest is our own doing
+            elif message["type"] == "stack":  # after the verdict, we cause all other changes
                 self.world.apply(rank, message, now)
                 self._awaited_stacks.discard(rank)
 
-    def _obey(self, message: Message) -> None:
+    def _handle(self, message: Message) -> None:
         match message["type"]:
             case "reports":
                 self._apply(message["reports"])
-            case "survey":
-                self._local.ask_for_survey()
+            case "status-request":
+                self._local.request_status()
             case "stacks":
                 self._local.collect_stacks()
             case "interrupted":
@@ -112,13 +112,13 @@ class Supervisor:
 
     def _command(self, kind: str) -> None:
         self._cluster.tell_all({"type": kind})
-        self._obey({"type": kind})
+        self._handle({"type": kind})
 
     def _is_in_trouble(self) -> bool:
         now = time.monotonic()
         return bool(
             self._must_end()
-            or disagreement.first_dispute(self.world)
+            or mismatch.first_mismatch(self.world)
             or self.world.failed()
             or self.world.overdue(now, self._limits.timeout)
         )
@@ -126,11 +126,11 @@ class Supervisor:
     def _must_end(self) -> bool:
         return bool(self._interrupted_by or self._cluster.lost or time.monotonic() > self._deadline)
 
-    def _investigate(self) -> Finding | None:
-        """Gather evidence, then judge. None when the trouble was gone on a closer look."""
+    def _investigate(self) -> Verdict | None:
+        """Collect the ranks' status, then decide. None if the problem has gone away meanwhile."""
         world, began = self.world, time.monotonic()
         self._step_until(lambda: all(state.ended for state in world.ranks), _SETTLE_SECONDS)
-        self._survey()
+        self._collect_status()
         if world.failed():
             self._step_until(self._has_an_origin, began + _ORIGIN_SECONDS - time.monotonic())
         patience = min(self._limits.timeout, _LATE_RANK_SECONDS)
@@ -138,21 +138,21 @@ class Supervisor:
         self._step_until(self._origins_have_exited, _OWN_EXIT_SECONDS)
         return self._judge()
 
-    def _survey(self) -> None:
+    def _collect_status(self) -> None:
         """Have each rank say how far its backends have come, and what it is stuck in."""
         for state in self.world.ranks:
-            state.surveyed = False
-        self._command("survey")
+            state.status_sent = False
+        self._command("status-request")
         self._step_until(
             lambda: all(
-                state.surveyed or state.ended or state.stopped or state.frozen_since
+                state.status_sent or state.ended or state.stopped or state.frozen_since
                 for state in self._reachable_ranks()
             ),
-            _SURVEY_SECONDS,
+            _STATUS_SECONDS,
         )
 
     def _reachable_ranks(self) -> list[RankState]:
-        unreachable = self._cluster.out_of_sight
+        unreachable = self._cluster.unreachable_ranks
         return [state for state in self.world.ranks if state.rank not in unreachable]
 
     def _has_an_origin(self) -> bool:
@@ -160,7 +160,7 @@ class Supervisor:
         return bool(
             self._must_end()
             or blame.own_failures(world)
-            or disagreement.first_dispute(world)
+            or mismatch.first_mismatch(world)
             or all(state.ended for state in world.ranks)
             or blame.WaitGraph(world, world.failed(), self._names).leads_to_an_exit
         )
@@ -169,18 +169,18 @@ class Supervisor:
         return self._must_end() or all(state.ended for state in blame.own_failures(self.world))
 
     def _votes_are_in(self) -> bool:
-        turn = disagreement.first_dispute(self.world)
-        if turn is None or self._must_end():
+        matching = mismatch.first_mismatch(self.world)
+        if matching is None or self._must_end():
             return True
-        return disagreement.is_decided(turn, disagreement.late_ranks(self.world, turn))
+        return mismatch.is_decided(matching, mismatch.late_ranks(self.world, matching))
 
-    def _judge(self) -> Finding | None:
+    def _judge(self) -> Verdict | None:
         world, names, cluster, limits = self.world, self._names, self._cluster, self._limits
         if self._interrupted_by:
             summary = f"interrupted by {signal_name(self._interrupted_by)}"
-            return Finding(kind="interrupted", culprits=[], summary=summary)
-        if turn := disagreement.first_dispute(world):
-            return disagreement.blame_mismatch(turn, names)
+            return Verdict(kind="interrupted", culprits=[], summary=summary)
+        if matching := mismatch.first_mismatch(world):
+            return mismatch.blame_mismatch(matching, names)
         if not self._is_in_trouble():
             return None
         cluster.lost |= cluster.silent_for(_QUIET_SECONDS)
@@ -189,7 +189,7 @@ class Supervisor:
                 f"lost contact with {names(lost)}: "
                 f"{verb(list(cluster.lost), 'that node', 'those nodes')} or the link is down"
             )
-            return Finding(kind="lost-node", culprits=lost, summary=summary)
+            return Verdict(kind="lost-node", culprits=lost, summary=summary)
         if shared := blame.blame_shared_gpu(world, names):
             return shared
         if failed := blame.own_failures(world):
@@ -203,10 +203,10 @@ class Supervisor:
             return blame.blame_deadline(world, limits.deadline or 0, now, names)
         return None
 
-    def _explain(self, finding: Finding) -> Diagnosis:
+    def _explain(self, verdict: Verdict) -> Diagnosis:
         self._awaited_stacks = awaited = {state.rank for state in self._reachable_ranks()}
         until = time.monotonic() + _STACK_SECONDS
         self._command("stacks")
         self._step()
         self._step_until(lambda: not awaited, until - time.monotonic())
-        return explain(finding, self.world, self._cluster.nodes, self._cluster.out_of_sight)
+        return explain(verdict, self.world, self._cluster.nodes, self._cluster.unreachable_ranks)

@@ -6,14 +6,14 @@ import uuid
 from collections.abc import Iterator, Mapping
 
 from cclmatrix.ranks import processes
-from cclmatrix.ranks.cluster import Cluster
+from cclmatrix.ranks.nodes.cluster import Cluster
 from cclmatrix.ranks.sharing import with_shared_gpus
-from cclmatrix.ranks.spec import Entry, Script
+from cclmatrix.ranks.spec import Entry, ScriptProgram
 from cclmatrix.ranks.watch import torch_api
 
 
 def for_each_rank(
-    inherited: Mapping[str, str], program: Entry | Script, cluster: Cluster, store_port: int
+    inherited: Mapping[str, str], program: Entry | ScriptProgram, cluster: Cluster, store_port: int
 ) -> Iterator[dict[str, str]]:
     own = cluster.own
     if own.shared_gpus:
@@ -43,7 +43,7 @@ def for_each_rank(
         yield {name: str(value) for name, value in variables.items()}
 
 
-def _defaults(program: Entry | Script, cluster: Cluster) -> dict[str, str]:
+def _defaults(program: Entry | ScriptProgram, cluster: Cluster) -> dict[str, str]:
     defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
     if isinstance(program, Entry) and len(cluster.nodes) == 1 and processes.ON_LINUX:
         defaults["GLOO_SOCKET_IFNAME"] = "lo"  # the host's name need not resolve

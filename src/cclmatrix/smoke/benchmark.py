@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from cclmatrix.ranks.world import World
+from cclmatrix.ranks.inside.world import World
 from cclmatrix.smoke.operands import Operands, default_group, wrong_elements
 from cclmatrix.smoke.operations import OPERATIONS, PreparedCall, finish
 from cclmatrix.smoke.sweep import Point, Sweep

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from cclmatrix.ranks.inside.world import World
 from cclmatrix.ranks.watch import torch_api
-from cclmatrix.ranks.world import World
 from cclmatrix.smoke.cases import DTYPES, Case, Dtype
 from cclmatrix.smoke.results import Fault
 from cclmatrix.smoke.values import PREMUL_FACTOR, Chunk, Values, bytes_of

@@ -14,9 +14,9 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from cclmatrix.ranks.failures import is_peer_error
+from cclmatrix.ranks.inside.world import World
 from cclmatrix.ranks.watch import torch_api
-from cclmatrix.ranks.world import World
+from cclmatrix.ranks.watch.failures import is_peer_error
 from cclmatrix.smoke.cases import (
     BARRIERS,
     NEEDS_A_PEER,

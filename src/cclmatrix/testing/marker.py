@@ -11,7 +11,7 @@ import pytest
 from cclmatrix.errors import BadInput, did_you_mean
 
 if TYPE_CHECKING:
-    from cclmatrix.ranks.world import World
+    from cclmatrix.ranks.inside.world import World
 
 MARKER = "ranks"
 WORLD: pytest.StashKey[World] = pytest.StashKey()  # set only inside a rank

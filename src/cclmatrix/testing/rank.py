@@ -15,8 +15,8 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-from cclmatrix.ranks.failures import is_peer_error
-from cclmatrix.ranks.world import World
+from cclmatrix.ranks.inside.world import World
+from cclmatrix.ranks.watch.failures import is_peer_error
 from cclmatrix.testing.invocation import NO_AUTOLOAD, PytestInvocation
 from cclmatrix.testing.marker import WORLD
 from cclmatrix.testing.reports import names_in_file

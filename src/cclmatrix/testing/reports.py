@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from cclmatrix.ranks.diagnosis.wording import Names
+from cclmatrix.ranks.diagnosis.wording import RankNames
 from cclmatrix.ranks.outcome import Diagnosis
 
 _CAUSED_BY_LEAVING = ("exit", "hang", "mismatch")  # what a rank causes by leaving a test early
@@ -62,7 +62,9 @@ class MergedReports:
         finished = {each.rank for each in self._reports if each.report.when == "teardown"}
         if not diagnosis:
             if exited := set(range(self._size)) - finished:
-                self._world_failure = f"{Names(())(exited)} exited with status 0 during the test"
+                self._world_failure = (
+                    f"{RankNames(())(exited)} exited with status 0 during the test"
+                )
         elif diagnosis.kind not in _CAUSED_BY_LEAVING or left_early.isdisjoint(diagnosis.culprits):
             self._world_failure = "\n".join(filter(None, [diagnosis.text, diagnosis.traceback]))
         if any(each.has_failed and each.report.when == "call" for each in self._reports):
@@ -105,7 +107,7 @@ class MergedReports:
         same_error: list[RankReport],
         in_phase: list[RankReport],
     ) -> None:
-        ranks = Names(())({each.rank for each in same_error})
+        ranks = RankNames(())({each.rank for each in same_error})
         notes = [f"{ranks} of {self._size} failed as above"]
         notes += [
             f"rank {each.rank} also failed: " + each.message.partition("\n")[0]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cclmatrix.errors import BadInput, CannotRunHere
-from cclmatrix.ranks import placement
+from cclmatrix.ranks.nodes import placement
 from cclmatrix.ranks.spec import Entry, Setup
 from cclmatrix.smoke.limits import KnownLimits, Platform
 from cclmatrix.smoke.sweep import CHUNK_ALIGNMENT, COLLECTIVES, MeasurementCollector, Point, Sweep

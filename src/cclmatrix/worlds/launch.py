@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from cclmatrix.errors import BadInput
+from cclmatrix.ranks.fork.start_method import setting_before_torch
 from cclmatrix.ranks.outcome import Diagnosis, Outcome
-from cclmatrix.ranks.spec import Script
-from cclmatrix.ranks.start_method import setting_before_torch
+from cclmatrix.ranks.spec import ScriptProgram
 from cclmatrix.report import console
 from cclmatrix.report.junit import JunitCase, junit_text
 from cclmatrix.worlds.options import WorldOptions
@@ -17,7 +17,9 @@ from cclmatrix.worlds.report import Report, software_of, summary_markdown, title
 from cclmatrix.worlds.session import open_session
 
 
-def launch(options: WorldOptions, script: Script, *, start: str, requires_backend: bool) -> int:
+def launch(
+    options: WorldOptions, script: ScriptProgram, *, start: str, requires_backend: bool
+) -> int:
     """Returns the exit status. With `requires_backend`, a script that starts another one fails."""
     if not script.is_module and not Path(script.target).exists():
         raise BadInput(f"{script.target}: no such script. For a module, use -m.")
@@ -46,7 +48,7 @@ def _with_backend_used(outcome: Outcome, requires_backend: bool) -> Outcome:
 class LaunchReport(Report):
     """The script counts as one test case."""
 
-    script: Script
+    script: ScriptProgram
 
     def json_fields(self) -> dict[str, Any]:
         return {

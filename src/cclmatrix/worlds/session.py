@@ -17,12 +17,12 @@ from typing import Any
 from cclmatrix.backends import BACKENDS
 from cclmatrix.errors import BadInput
 from cclmatrix.payload import with_payload
-from cclmatrix.ranks import placement as placements
 from cclmatrix.ranks.job import blind_spot_failure, job_shares_gpus, ranks_of_job
 from cclmatrix.ranks.launcher import Launcher
 from cclmatrix.ranks.membership import Membership, establish
+from cclmatrix.ranks.nodes import placement as placements
 from cclmatrix.ranks.outcome import Outcome
-from cclmatrix.ranks.spec import AUTO, Entry, Limits, Request, Script, Setup
+from cclmatrix.ranks.spec import AUTO, Entry, Limits, Request, ScriptProgram, Setup
 from cclmatrix.ranks.supervisor import OnEvent
 from cclmatrix.report import console
 from cclmatrix.worlds.options import WorldOptions
@@ -46,7 +46,7 @@ class WorldSession:
         self._signals: list[int] = []
         self._handlers: dict[int, Any] = {}
 
-    def run(self, program: Entry | Script, on_event: OnEvent | None = None) -> Outcome:
+    def run(self, program: Entry | ScriptProgram, on_event: OnEvent | None = None) -> Outcome:
         logs = self._logs_folder()
         if self._refusal:
             return Outcome(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from cclmatrix.ranks.diagnosis.wording import Names
+from cclmatrix.ranks.diagnosis.wording import RankNames
 from cclmatrix.report import console
 from cclmatrix.report.escape import (
     markdown_code_block,
@@ -153,7 +153,7 @@ class SuiteReport(Report):
 
     def _failure_text(self, result: CaseResult, most_ranks: int | None = None) -> str:
         """A line for each distinct fault, with the ranks that found it."""
-        names = Names(self.outcome.nodes)
+        names = RankNames(self.outcome.nodes)
         ranks_by_message = defaultdict(list)
         for rank, fault in result.faults.items():
             ranks_by_message[fault.message].append(rank)

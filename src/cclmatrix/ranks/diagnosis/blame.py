@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cclmatrix.ranks.diagnosis.finding import Finding, minority, sides
-from cclmatrix.ranks.diagnosis.ledger import Visit
+from cclmatrix.ranks.diagnosis.matching import Operation
 from cclmatrix.ranks.diagnosis.state import RankState, WorldState
-from cclmatrix.ranks.diagnosis.wording import Names, full_name, short_name, verb
+from cclmatrix.ranks.diagnosis.verdict import Verdict, minority, sides
+from cclmatrix.ranks.diagnosis.wording import RankNames, full_name, short_name, verb
 from cclmatrix.ranks.outcome import Kind
 from cclmatrix.ranks.processes import signal_name
 from cclmatrix.ranks.watch.calls import DESTROY, NEW_GROUP, RENDEZVOUS, SYNCHRONIZE, destroy_channel
@@ -25,10 +25,10 @@ _SHARED_GPU_ERROR = re.compile(
 def own_failures(world: WorldState) -> list[RankState]:
     """The first rank that failed by itself, and those that failed in the same way."""
     failed = [state for state in world.failed() if not world.is_victim(state)]
-    return [state for state in failed if _manner(state) == _manner(failed[0])]
+    return [state for state in failed if _kind_of_failure(state) == _kind_of_failure(failed[0])]
 
 
-def blame_shared_gpu(world: WorldState, names: Names) -> Finding | None:
+def blame_shared_gpu(world: WorldState, names: RankNames) -> Verdict | None:
     """NCCL refuses ranks that share a GPU, and raises the same error on the innocent ones."""
     if not any(s.raised and _SHARED_GPU_ERROR.search(s.raised.traceback) for s in world.ranks):
         return None
@@ -38,17 +38,17 @@ def blame_shared_gpu(world: WorldState, names: Names) -> Finding | None:
         return None
     sharers = sorted(rank for side in shared for rank in side)
     facts = "; ".join(f"{names(side)} share GPU {gpus[side[0]].number}" for side in shared)
-    return Finding(
+    return Verdict(
         kind="shared-gpu",
         culprits=[rank for rank in sharers if not gpus[rank].is_own] or sharers,
         summary=f"{facts}, and NCCL needs a GPU for each rank: choose it by LOCAL_RANK",
     )
 
 
-def blame_failure(world: WorldState, failed: Sequence[RankState], names: Names) -> Finding:
+def blame_failure(world: WorldState, failed: Sequence[RankState], names: RankNames) -> Verdict:
     culprits = sorted(state.rank for state in failed)
     first = world.ranks[culprits[0]]
-    visit = _held_up_by(world, first)
+    op = _call_broken_by(world, first)
     kind: Kind
     if first.raised:
         kind, what = "exception", f"raised {first.raised.error}"
@@ -57,48 +57,48 @@ def blame_failure(world: WorldState, failed: Sequence[RankState], names: Names) 
         what = f"{verb(culprits, 'was', 'were')} killed by {signal_name(first.signal)}"
     else:
         kind, what = "exit", f"exited with status {first.exit_code}"
-    consequence = f", which broke {full_name(visit)}" if visit and not first.raised else ""
+    consequence = f", which broke {full_name(op)}" if op and not first.raised else ""
     summary = f"{names(culprits)} {what}{consequence}"
-    return Finding(kind=kind, culprits=culprits, summary=summary, visit=visit)
+    return Verdict(kind=kind, culprits=culprits, summary=summary, op=op)
 
 
-def _held_up_by(world: WorldState, culprit: RankState) -> Visit | None:
-    """The operation in which the most others failed, or wait, for want of this rank."""
-    visits = [
-        visit
+def _call_broken_by(world: WorldState, culprit: RankState) -> Operation | None:
+    """The operation in which the most others failed, or wait, because of this rank."""
+    ops = [
+        op
         for state in world.ranks
-        for visit in world.occupations(state)
-        if state is not culprit and culprit.rank in visit.call.members
+        for op in world.current_calls(state)
+        if state is not culprit and culprit.rank in op.call.members
     ]
-    popularity = Counter(visit.place for visit in visits)
-    return max(visits, key=lambda visit: popularity[visit.place], default=None)
+    popularity = Counter(op.place for op in ops)
+    return max(ops, key=lambda op: popularity[op.place], default=None)
 
 
-def blame_deadline(world: WorldState, deadline: float, now: float, names: Names) -> Finding:
+def blame_deadline(world: WorldState, deadline: float, now: float, names: RankNames) -> Verdict:
     """Those that the others have waited for, or else all that are still running."""
     prefix = f"deadline of {deadline:g} s passed"
     if waiting := world.overdue(now, min(deadline / 4, _NO_ORDINARY_WAIT_SECONDS)):
         return replace(WaitGraph(world, waiting, names).blame(prefix), kind="deadline")
     running = [state.rank for state in world.ranks if not state.ended]
     summary = f"{prefix}: {names(running)} {verb(running, 'was', 'were')} still running"
-    return Finding(kind="deadline", culprits=running, summary=summary)
+    return Verdict(kind="deadline", culprits=running, summary=summary)
 
 
-def _manner(state: RankState) -> object:
+def _kind_of_failure(state: RankState) -> object:
     return state.raised.error.partition(":")[0] if state.raised else state.exit_code
 
 
 class WaitGraph:
-    """Every rank that some `sufferers` wait for, directly or through others."""
+    """Every rank that the `waiting` ranks wait for, directly or through others."""
 
-    def __init__(self, world: WorldState, sufferers: Sequence[RankState], names: Names) -> None:
+    def __init__(self, world: WorldState, waiting: Sequence[RankState], names: RankNames) -> None:
         self._world = world
         self._names = names
-        self._visits: dict[int, Visit] = {}  # what each rank that waits is inside
-        self._awaited_in: dict[int, Visit] = {}  # what each rank that is waited for is late to
+        self._ops: dict[int, Operation] = {}  # what each rank that waits is inside
+        self._awaited_in: dict[int, Operation] = {}  # what each rank that is waited for is late to
         self._fewest_absent: dict[int, int] = {}  # how many ranks that call lacks
         self._edges: dict[int, set[int]] = {}
-        queue = [state.rank for state in sufferers]
+        queue = [state.rank for state in waiting]
         for rank in queue:
             if rank not in self._edges:
                 self._edges[rank] = self._blockers(world.ranks[rank])
@@ -108,41 +108,43 @@ class WaitGraph:
     def leads_to_an_exit(self) -> bool:
         return any(self._is_out(self._world.ranks[rank]) for rank in self._edges)
 
-    def blame(self, prefix: str) -> Finding:
+    def blame(self, prefix: str) -> Verdict:
         """`prefix` opens the summary of a hang."""
         states = [self._world.ranks[rank] for rank in sorted(self._edges)]
         if stopped := [state.rank for state in states if state.stopped]:
             return self._blame_stopped(stopped, prefix)
         if early_teardown := self._blame_early_teardown():
             return early_teardown
-        origins = [s for s in states if s.rank not in self._visits and not self._world.is_victim(s)]
+        origins = [s for s in states if s.rank not in self._ops and not self._world.is_victim(s)]
         if exited := [state.rank for state in origins if state.ended or state.has_left]:
             return self._blame_exited(exited)
         if origins:
             return self._blame_late([state.rank for state in origins], prefix)
-        knot = self._knot()
-        if failed := [s for s in self._world.failed() if not knot or not self._edges[knot[0]]]:
+        deadlock = self._deadlock()
+        if failed := [
+            s for s in self._world.failed() if not deadlock or not self._edges[deadlock[0]]
+        ]:
             return blame_failure(self._world, failed, self._names)  # the network, or the library
-        return self._blame_knot(knot, prefix)
+        return self._blame_deadlock(deadlock, prefix)
 
     def _blockers(self, state: RankState) -> set[int]:
         world = self._world
         if state.ended and not world.is_victim(state):
             return set()
-        visits = world.occupations(state)
+        ops = world.current_calls(state)
         blockers: set[int] = set()
-        for visit in visits:
-            self._visits.setdefault(state.rank, visit)
-            parties = [world.ranks[rank] for rank in visit.call.members if rank != state.rank]
+        for op in ops:
+            self._ops.setdefault(state.rank, op)
+            parties = [world.ranks[rank] for rank in op.call.members if rank != state.rank]
             # With everyone there, a party that has stopped or gone since holds up the rest.
-            absent = world.absent_from(visit, state) or list(filter(self._is_out, parties))
+            absent = world.absent_from(op, state) or list(filter(self._is_out, parties))
             for other in absent:
                 # A call that lacks more ranks comes later: the others wait for this one first.
                 if len(absent) < self._fewest_absent.get(other.rank, len(world.ranks)):
                     self._fewest_absent[other.rank] = len(absent)
-                    self._awaited_in[other.rank] = visit
+                    self._awaited_in[other.rank] = op
                 blockers.add(other.rank)
-        if not visits and world.is_victim(state):  # it failed in C++, we know not in what
+        if not ops and world.is_victim(state):  # it failed in C++, in a call that we do not know
             behind = [other for other in world.ranks if _is_behind(other, state)]
             blockers = {other.rank for other in behind or filter(self._is_out, world.ranks)}
         return blockers
@@ -150,72 +152,72 @@ class WaitGraph:
     def _is_out(self, state: RankState) -> bool:
         return state.stopped or (state.ended and not self._world.is_victim(state))
 
-    def _blame_stopped(self, culprits: list[int], prefix: str) -> Finding:
-        visit = self._awaited_in.get(culprits[0]) or self._visits.get(culprits[0])
+    def _blame_stopped(self, culprits: list[int], prefix: str) -> Verdict:
+        op = self._awaited_in.get(culprits[0]) or self._ops.get(culprits[0])
         summary = f"{prefix}: {self._names(culprits)} {verb(culprits, 'is', 'are')} stopped"
         summary += f" by a signal, and {verb(culprits, 'holds', 'hold')} up "
-        summary += full_name(visit) if visit else "the others"
-        return Finding(kind="stopped", culprits=culprits, summary=summary, visit=visit)
+        summary += full_name(op) if op else "the others"
+        return Verdict(kind="stopped", culprits=culprits, summary=summary, op=op)
 
-    def _blame_early_teardown(self) -> Finding | None:
+    def _blame_early_teardown(self) -> Verdict | None:
         """The rank that fails in this race is the slow one. The fault is the fast one's."""
-        for rank, visit in self._visits.items():
-            destroy = destroy_channel(visit.call.channel)
-            hasty = [m for m in visit.call.members if destroy in self._world.ranks[m].reached]
-            if visit.call.name == NEW_GROUP and hasty:
+        for rank, op in self._ops.items():
+            destroy = destroy_channel(op.call.channel)
+            early = [m for m in op.call.members if destroy in self._world.ranks[m].reached]
+            if op.call.name == NEW_GROUP and early:
                 summary = (
-                    f"{self._names(hasty)} destroyed {visit.call.group} while "
+                    f"{self._names(early)} destroyed {op.call.group} while "
                     f"{self._names([rank])} was still connecting to it; put a barrier first"
                 )
-                return Finding(kind="teardown", culprits=hasty, summary=summary, visit=visit)
+                return Verdict(kind="teardown", culprits=early, summary=summary, op=op)
         return None
 
-    def _blame_exited(self, exited: list[int]) -> Finding:
-        names, visit = self._names, self._awaited_in.get(exited[0])
+    def _blame_exited(self, exited: list[int]) -> Verdict:
+        names, op = self._names, self._awaited_in.get(exited[0])
         left = "exited with status 0" if self._world.ranks[exited[0]].ended else f"called {DESTROY}"
-        if visit is None:
+        if op is None:
             summary = f"{names(exited)} {left} while others were still communicating"
-            return Finding(kind="exit", culprits=exited, summary=summary)
-        if visit.call.name == RENDEZVOUS:
+            return Verdict(kind="exit", culprits=exited, summary=summary)
+        if op.call.name == RENDEZVOUS:
             summary = f"{names(exited)} exited without joining: the others are in {RENDEZVOUS}"
-            return Finding(kind="never-joined", culprits=exited, summary=summary, visit=visit)
-        callers = [rank for rank, each in self._visits.items() if each.place == visit.place]
-        if 0 < len(callers) < len(exited) and 2 * len(exited) > len(visit.call.members):
+            return Verdict(kind="never-joined", culprits=exited, summary=summary, op=op)
+        callers = [rank for rank, each in self._ops.items() if each.place == op.place]
+        if 0 < len(callers) < len(exited) and 2 * len(exited) > len(op.call.members):
             summary = (
-                f"mismatch: {names(callers)} called {full_name(visit)} "
+                f"mismatch: {names(callers)} called {full_name(op)} "
                 f"where {names(exited)} had finished"
             )
-            return Finding(kind="mismatch", culprits=sorted(callers), summary=summary, visit=visit)
-        summary = f"{names(exited)} {left} before {_awaited(visit)}"
-        return Finding(kind="exit", culprits=exited, summary=summary, visit=visit)
+            return Verdict(kind="mismatch", culprits=sorted(callers), summary=summary, op=op)
+        summary = f"{names(exited)} {left} before {_awaited(op)}"
+        return Verdict(kind="exit", culprits=exited, summary=summary, op=op)
 
-    def _blame_late(self, culprits: list[int], prefix: str) -> Finding:
-        visit = self._awaited_in.get(culprits[0])
+    def _blame_late(self, culprits: list[int], prefix: str) -> Verdict:
+        op = self._awaited_in.get(culprits[0])
         who = f"{prefix}: {self._names(culprits)}"
-        if visit is None:
-            return Finding(kind="hang", culprits=culprits, summary=f"{who} fell behind the others")
+        if op is None:
+            return Verdict(kind="hang", culprits=culprits, summary=f"{who} fell behind the others")
         first = self._world.ranks[culprits[0]]
-        if first.is_computing and first.reached.get(visit.call.channel, 0) >= visit.position:
+        if first.is_computing and first.reached.get(op.call.channel, 0) >= op.position:
             gpus = verb(culprits, "its GPU has", "their GPUs have")
             summary = (
-                f"{who} queued {_awaited(visit)}, but {gpus} "
+                f"{who} queued {_awaited(op)}, but {gpus} "
                 "not started it: earlier work is still running there"
             )
-            return Finding(kind="hang", culprits=culprits, summary=summary, visit=visit)
-        never_joined = visit.call.name == RENDEZVOUS or not first.joined
-        return Finding(
+            return Verdict(kind="hang", culprits=culprits, summary=summary, op=op)
+        never_joined = op.call.name == RENDEZVOUS or not first.joined
+        return Verdict(
             kind="never-joined" if never_joined else "hang",
             culprits=culprits,
-            tie=visit.call.is_message and len(visit.call.members) > 2 and len(culprits) > 1,
-            summary=f"{who} did not reach {RENDEZVOUS if never_joined else _awaited(visit)}",
-            visit=visit,
+            tie=op.call.is_message and len(op.call.members) > 2 and len(culprits) > 1,
+            summary=f"{who} did not reach {RENDEZVOUS if never_joined else _awaited(op)}",
+            op=op,
         )
 
-    def _knot(self) -> list[int]:
+    def _deadlock(self) -> list[int]:
         """The ranks that wait only for each other, or for nobody. The rest wait for these."""
         reach = {rank: self._reachable(rank) for rank in self._edges}
         closed = [rank for rank in reach if all(rank in reach[other] for other in reach[rank])]
-        return sorted(rank for rank in closed if rank in self._visits)
+        return sorted(rank for rank in closed if rank in self._ops)
 
     def _reachable(self, start: int) -> set[int]:
         found, frontier = {start}, {start}
@@ -224,39 +226,40 @@ class WaitGraph:
             found |= frontier
         return found
 
-    def _blame_knot(self, knot: list[int], prefix: str) -> Finding:
-        names, visits = self._names, self._visits
-        places = {rank: visits[rank].place for rank in knot}
+    def _blame_deadlock(self, deadlock: list[int], prefix: str) -> Verdict:
+        names, ops = self._names, self._ops
+        places = {rank: ops[rank].place for rank in deadlock}
         culprits, tie = minority(places)
         usual, *others = sides(places)
         if not others:
-            visit = visits[knot[0]]
+            op = ops[deadlock[0]]
             summary = (
-                f"{prefix}: {names(knot)} {verb(knot, 'is', 'are')} stuck in {full_name(visit)}, "
-                "which every party has reached; suspect the backend or the network"
+                f"{prefix}: {names(deadlock)} {verb(deadlock, 'is', 'are')} stuck in "
+                f"{full_name(op)}, which every party has reached; "
+                "suspect the backend or the network"
             )
-            return Finding(kind="hang", culprits=knot, tie=tie, summary=summary, visit=visit)
+            return Verdict(kind="hang", culprits=deadlock, tie=tie, summary=summary, op=op)
         odd = others[0]
         if tie and len(others) == 1:
             for stray, rest in ((usual, odd), (odd, usual)):
-                if self._strays_from(visits[stray[0]], visits[rest[0]]):
+                if self._is_stray_call(ops[stray[0]], ops[rest[0]]):
                     culprits, tie, odd, usual = stray, False, stray, rest
-        visit, other = visits[usual[0]], visits[odd[0]]
-        odd_name = short_name(other) if other.call.group == visit.call.group else full_name(other)
+        op, other = ops[usual[0]], ops[odd[0]]
+        odd_name = short_name(other) if other.call.group == op.call.group else full_name(other)
         summary = (
             f"{prefix}: {names(odd)} {verb(odd, 'waits', 'wait')} in {odd_name} "
-            f"while {names(usual)} {verb(usual, 'waits', 'wait')} in {full_name(visit)}"
+            f"while {names(usual)} {verb(usual, 'waits', 'wait')} in {full_name(op)}"
         )
-        return Finding(kind="hang", culprits=culprits, tie=tie, summary=summary, visit=visit)
+        return Verdict(kind="hang", culprits=culprits, tie=tie, summary=summary, op=op)
 
-    def _strays_from(self, lone: Visit, common: Visit) -> bool:
+    def _is_stray_call(self, lone: Operation, common: Operation) -> bool:
         """Break a tie by the ranks outside it: is `lone` a call that nobody else ever makes?
 
         Not where they are in a barrier, which is where a rank ends up that skipped its part.
         """
         world = self._world
         at_common = [
-            s for s in world.ranks if any(w.visit.place == common.place for w in world.waits(s))
+            s for s in world.ranks if any(w.op.place == common.place for w in world.waits(s))
         ]
         lines = [
             {call.site for call in state.calls.values() if call.name == lone.call.name}
@@ -276,11 +279,11 @@ def _is_behind(state: RankState, leader: RankState) -> bool:
     )
 
 
-def _awaited(visit: Visit) -> str:
+def _awaited(op: Operation) -> str:
     """The operation, as the rank that is missing from it would have called it."""
-    call = visit.call
+    call = op.call
     if not call.is_message:
-        return full_name(visit)
+        return full_name(op)
     if call.name == "send":
-        return f"the recv for rank {call.members[0]}'s {full_name(visit)}"
-    return f"the send for {full_name(visit)}"
+        return f"the recv for rank {call.members[0]}'s {full_name(op)}"
+    return f"the send for {full_name(op)}"

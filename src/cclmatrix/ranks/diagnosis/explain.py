@@ -1,16 +1,16 @@
-"""Put a finding into about fifteen lines: the summary, then like ranks folded together."""
+"""Write a verdict in about fifteen lines: the summary, then a row for each set of similar ranks."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
 
-from cclmatrix.ranks.diagnosis.finding import Finding
-from cclmatrix.ranks.diagnosis.ledger import Visit
+from cclmatrix.ranks.diagnosis.matching import Operation
 from cclmatrix.ranks.diagnosis.state import RankState, Wait, WorldState
+from cclmatrix.ranks.diagnosis.verdict import Verdict
 from cclmatrix.ranks.diagnosis.wording import (
     UNNUMBERED,
-    Names,
+    RankNames,
     arguments,
     at,
     full_name,
@@ -27,28 +27,28 @@ _MOST_SUMMARY_CHARACTERS = 400
 
 
 def explain(
-    finding: Finding, world: WorldState, nodes: Sequence[Node], unreachable: Collection[int] = ()
+    verdict: Verdict, world: WorldState, nodes: Sequence[Node], unreachable: Collection[int] = ()
 ) -> Diagnosis:
     rows = {
-        state.rank: "no contact" if state.rank in unreachable else _row(state, finding, world)
+        state.rank: "no contact" if state.rank in unreachable else _row(state, verdict, world)
         for state in world.ranks
     }
-    if not finding.culprits:
-        return assemble(finding, nodes, rows)
-    first = world.ranks[finding.culprits[0]]
-    disputed = finding.turn.get(first.rank)
+    if not verdict.culprits:
+        return assemble(verdict, nodes, rows)
+    first = world.ranks[verdict.culprits[0]]
+    mismatched = verdict.matching.get(first.rank)
     return assemble(
-        finding,
+        verdict,
         nodes,
         rows,
-        label=(disputed and disputed.label) or first.label,
-        site=(disputed and disputed.call.site) or _whereabouts(first, world),
+        label=(mismatched and mismatched.label) or first.label,
+        site=(mismatched and mismatched.call.site) or _location(first, world),
         traceback=first.raised.traceback if first.raised and not world.is_victim(first) else None,
     )
 
 
 def assemble(
-    finding: Finding,
+    verdict: Verdict,
     nodes: Sequence[Node],
     rows: Mapping[int, str],
     *,
@@ -56,23 +56,23 @@ def assemble(
     site: Site | None = None,
     traceback: str | None = None,
 ) -> Diagnosis:
-    names = Names(nodes)
-    summary = finding.summary
+    names = RankNames(nodes)
+    summary = verdict.summary
     if len(summary) > _MOST_SUMMARY_CHARACTERS:
         summary = f"{summary[:_MOST_SUMMARY_CHARACTERS]}..."
-    if finding.tie:
-        summary += f"; a tie: any of {names(finding.culprits)} may be at fault"
-    lines = [summary, *([f"  during {label}"] if label else []), *_table(rows, finding, names)]
+    if verdict.tie:
+        summary += f"; a tie: any of {names(verdict.culprits)} may be at fault"
+    lines = [summary, *([f"  during {label}"] if label else []), *_table(rows, verdict, names)]
     if job := os.environ.get("CCL_JOB"):
         lines.append(f"  reproduce: nox -s {job}")
-    at_fault = [node for node in nodes if not set(node.ranks).isdisjoint(finding.culprits)]
+    at_fault = [node for node in nodes if not set(node.ranks).isdisjoint(verdict.culprits)]
     return Diagnosis(
-        kind=finding.kind,
-        culprits=tuple(finding.culprits),
-        tie=finding.tie,
+        kind=verdict.kind,
+        culprits=tuple(verdict.culprits),
+        tie=verdict.tie,
         summary=summary,
         text="\n".join(lines),
-        operation=finding.visit.call.via or finding.visit.call.name if finding.visit else None,
+        operation=verdict.op.call.via or verdict.op.call.name if verdict.op else None,
         hosts=tuple(dict.fromkeys(node.host for node in at_fault)),
         label=label,
         file=shown_path(site.file) if site else None,
@@ -81,10 +81,10 @@ def assemble(
     )
 
 
-def _table(rows: Mapping[int, str], finding: Finding, names: Names) -> list[str]:
+def _table(rows: Mapping[int, str], verdict: Verdict, names: RankNames) -> list[str]:
     folded: dict[tuple[bool, str], list[int]] = {}
     for rank, text in rows.items():
-        is_culprit = rank in finding.culprits and not finding.tie
+        is_culprit = rank in verdict.culprits and not verdict.tie
         folded.setdefault((is_culprit, text), []).append(rank)
     # Culprits and large groups keep their rows; culprits are printed last, nearest the prompt.
     by_interest = sorted(folded, key=lambda key: (not key[0], -len(folded[key])))
@@ -96,78 +96,73 @@ def _table(rows: Mapping[int, str], finding: Finding, names: Names) -> list[str]
     return [f"  {who:<{width}}   {text}" for who, text in cells]
 
 
-def _row(state: RankState, finding: Finding, world: WorldState) -> str:
-    if visit := finding.turn.get(state.rank):
-        details = ", ".join(arguments(visit.call) + _shares(visit))
-        row = f"called {short_name(visit)}{f' ({details})' * bool(details)}"
-        return row + at(visit.call.site or _whereabouts(state, world))
+def _row(state: RankState, verdict: Verdict, world: WorldState) -> str:
+    if op := verdict.matching.get(state.rank):
+        details = ", ".join(arguments(op.call) + _shares(op))
+        row = f"called {short_name(op)}{f' ({details})' * bool(details)}"
+        return row + at(op.call.site or _location(state, world))
     waits = world.waits(state)
-    site = at(_whereabouts(state, world))
-    if finding.kind == "shared-gpu" and state.gpu:
+    site = at(_location(state, world))
+    if verdict.kind == "shared-gpu" and state.gpu:
         return f"on GPU {state.gpu.number}{site}"
     if world.is_victim(state):
-        failed_in = next(iter(world.occupations(state)), None)
-        return f"failed for want of a peer{_inside(failed_in, finding)}{site}"
+        failed_in = next(iter(world.current_calls(state)), None)
+        return f"failed because of a peer{_inside(failed_in, verdict)}{site}"
     if state.raised:
         return f"raised {state.raised.error.partition(':')[0]}{site}"
     if state.signal:
         killed = f"killed by {signal_name(state.signal)}"
         if waits:
-            return f"{killed} inside {short_name(waits[0].visit)}{site}"
+            return f"{killed} inside {short_name(waits[0].op)}{site}"
         last = state.last_finished
         if last and not state.site:
             return f"{killed} after {short_name(last)}{site}"
         return killed + site
     if state.ended:
-        return f"{_progress(state, finding)}exited with status {state.exit_code}{at(state.site)}"
+        return f"{_progress(state, verdict)}exited with status {state.exit_code}{at(state.site)}"
     if state.is_computing:
-        return f"{_queued(state.unstarted[0], state, finding)}; its GPU is at earlier work"
-    if (
-        waits
-        and waits[0].visit.call.queued
-        and not state.stopped
-        and _has_moved_on(state, waits[0])
-    ):
-        return _queued(waits[0].visit, state, finding)
+        return f"{_queued(state.unstarted[0], state, verdict)}; its GPU is at earlier work"
+    if waits and waits[0].op.call.queued and not state.stopped and _has_moved_on(state, waits[0]):
+        return _queued(waits[0].op, state, verdict)
     if waits:
         doing = "stopped" if state.stopped else "waiting"
         deeper = at(state.site) if state.site and at(state.site) != site else ""  # in a backend
-        return f"{doing}{_inside(waits[0].visit, finding)}{site}{deeper and ', now' + deeper}"
+        return f"{doing}{_inside(waits[0].op, verdict)}{site}{deeper and ', now' + deeper}"
     doing = "stopped" if state.stopped else "now" if state.site else "running"
-    return f"{_progress(state, finding)}{doing}{at(state.site)}"
+    return f"{_progress(state, verdict)}{doing}{at(state.site)}"
 
 
 def _has_moved_on(state: RankState, wait: Wait) -> bool:
     """Whether the host has left the call, which waits on the GPU alone."""
-    return wait in state.stalls and state.site != wait.visit.call.site
+    return wait in state.stalls and state.site != wait.op.call.site
 
 
-def _queued(visit: Visit, state: RankState, finding: Finding) -> str:
-    what = _inside(visit, finding).removeprefix(" in ") or "it"
+def _queued(op: Operation, state: RankState, verdict: Verdict) -> str:
+    what = _inside(op, verdict).removeprefix(" in ") or "it"
     host = f"; {'blocked' if state.site == state.stalled_at else 'now'}{at(state.site)}"
-    return f"queued {what}{at(visit.call.site)}{host if state.site else ''}"
+    return f"queued {what}{at(op.call.site)}{host if state.site else ''}"
 
 
-def _whereabouts(state: RankState, world: WorldState) -> Site | None:
-    visits = world.occupations(state) or state.unstarted
-    known = [*(visit.call.site for visit in visits), state.site]
+def _location(state: RankState, world: WorldState) -> Site | None:
+    ops = world.current_calls(state) or state.unstarted
+    known = [*(op.call.site for op in ops), state.site]
     if state.last_finished and state.ended:
         known.append(state.last_finished.call.site)
     return next(filter(None, known), None)
 
 
-def _inside(visit: Visit | None, finding: Finding) -> str:
+def _inside(op: Operation | None, verdict: Verdict) -> str:
     """Nothing where the summary has named the operation."""
-    named = finding.visit if finding.kind != "exception" else None
-    if visit is None or (named and visit.place == named.place):
+    named = verdict.op if verdict.kind != "exception" else None
+    if op is None or (named and op.place == named.place):
         return ""
-    return f" in {full_name(visit)}"
+    return f" in {full_name(op)}"
 
 
-def _progress(state: RankState, finding: Finding) -> str:
+def _progress(state: RankState, verdict: Verdict) -> str:
     if not state.joined:
         return "not joined; "
-    last, named = state.last_finished, finding.visit
+    last, named = state.last_finished, verdict.op
     if not named or named.call.is_message or not state.reached.get(named.call.channel):
         if last is None or last.call.name == RENDEZVOUS:  # it may have done more since, in C++
             return "joined; "
@@ -180,16 +175,16 @@ def _progress(state: RankState, finding: Finding) -> str:
     return f"last issued #{issued}; "
 
 
-def _outcome(returned: Visit, state: RankState) -> str:
+def _outcome(returned: Operation, state: RankState) -> str:
     """A call on a GPU returns when it is queued. Only the rank can tell that it has finished."""
     return "queued" if returned.call.queued and not state.queue_is_empty else "finished"
 
 
-def _shares(visit: Visit) -> list[str]:
+def _shares(op: Operation) -> list[str]:
     def shown(shares: tuple[int, ...]) -> str:
         if len(set(shares)) == 1:
             return f"{shares[0]} each"
         return str(list(shares)) if len(shares) <= 8 else f"{sum(shares)} in all"
 
-    sends, receives = visit.call.sends, visit.call.receives
+    sends, receives = op.call.sends, op.call.receives
     return [f"sends {shown(sends)}", f"expects {shown(receives)}"] if sends and receives else []

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from cclmatrix.ranks.diagnosis.ledger import Ledger, Visit
+from cclmatrix.ranks.diagnosis.matching import CallMatcher, Operation
 from cclmatrix.ranks.link import Message
 from cclmatrix.ranks.watch import journal
 from cclmatrix.ranks.watch.calls import DEFAULT_GROUP, DESTROY, SYNCHRONIZE, Call, Site
@@ -19,17 +19,17 @@ _RECENT_CALLS = 2048  # more than the Flight Recorder holds
 
 
 class Wait(NamedTuple):
-    visit: Visit
+    op: Operation
     since: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class Raised:
+class RankError:
     error: str
     traceback: str
 
 
-class Gpu(NamedTuple):
+class GpuInUse(NamedTuple):
     number: int  # as the rank numbers them
     uuid: str
     is_own: bool  # the index is the rank's LOCAL_RANK
@@ -45,18 +45,18 @@ class RankState:
     inside: dict[int, Wait] = field(default_factory=dict)  # by word; threads may make several
     stalls: list[Wait] = field(default_factory=list)  # in C++, or on the device
     guesses: list[Wait] = field(default_factory=list)  # stalls, if a peer turns out to be behind
-    unstarted: list[Visit] = field(default_factory=list)  # queued behind other work on the GPU
+    unstarted: list[Operation] = field(default_factory=list)  # queued behind other work on the GPU
     computed_until: float = -math.inf  # when its GPU was last known to be at such other work
     stalled_at: Site | None = None  # where the host was at the latest report of stalls
     queue_is_empty: bool = False  # it said so, and has issued nothing since
-    gpu: Gpu | None = None
+    gpu: GpuInUse | None = None
     frozen_since: float | None = None  # blocked in C++ with the GIL held
-    last_finished: Visit | None = None
-    last_native: Visit | None = None  # the latest call, if it was issued from C++
-    broken_in: Visit | None = None  # the call that a peer made fail
-    surveyed: bool = False
+    last_finished: Operation | None = None
+    last_native: Operation | None = None  # the latest call, if it was issued from C++
+    broken_in: Operation | None = None  # the call that a peer made fail
+    status_sent: bool = False
     stopped: bool = False
-    raised: Raised | None = None
+    raised: RankError | None = None
     left_because_of_peer: bool = False
     exit_code: int | None = None
     failed_at: float | None = None
@@ -65,23 +65,23 @@ class RankState:
     labels: dict[int, str | None] = field(default_factory=dict)
     issued: dict[str, int] = field(default_factory=dict)  # by channel: how many calls we saw
     issued_up_to: dict[str, int] = field(default_factory=dict)  # and the last one's position
-    recent: deque[Visit] = field(default_factory=lambda: deque(maxlen=_RECENT_CALLS))
+    recent: deque[Operation] = field(default_factory=lambda: deque(maxlen=_RECENT_CALLS))
 
     @property
     def is_computing(self) -> bool:
         """Its GPU is at other work, and has yet to start any of the calls that are queued."""
-        return bool(self.unstarted) and not any(wait.visit.call.queued for wait in self.stalls)
+        return bool(self.unstarted) and not any(wait.op.call.queued for wait in self.stalls)
 
-    def has_begun(self, visit: Visit) -> bool:
+    def has_begun(self, op: Operation) -> bool:
         """Whether it has issued its side of a call, and its GPU has come that far."""
-        channel, position = visit.call.channel, visit.position
+        channel, position = op.call.channel, op.position
         behind = [
             *(each.position for each in self.unstarted if each.call.channel == channel),
             *(
-                wait.visit.position + 1
+                wait.op.position + 1
                 for wait in self.stalls
-                if wait.visit.call.channel == channel and wait.visit.call.queued
-                if not visit.call.is_message  # those of one batch start together
+                if wait.op.call.channel == channel and wait.op.call.queued
+                if not op.call.is_message  # those of one batch start together
             ),
         ]
         return position < min([self.reached.get(channel, 0) + 1, *behind])
@@ -98,8 +98,10 @@ class RankState:
 class WorldState:
     def __init__(self, size: int) -> None:
         self.ranks = [RankState(rank=rank) for rank in range(size)]
-        self.ledger = Ledger()
-        self.native_ledger = Ledger()  # from the Flight Recorder, which knows less of each call
+        self.matcher = CallMatcher()
+        self.native_matcher = (
+            CallMatcher()
+        )  # from the Flight Recorder, which knows less of each call
         self.results: dict[int, Any] = {}
         self.backends: dict[str, None] = {}  # in the order of first use
         self.operations = 0
@@ -128,11 +130,11 @@ class WorldState:
             case "stall":
                 _note_stalls(state, message, site, now)
             case "gpu":
-                state.gpu = Gpu(**message["gpu"])
+                state.gpu = GpuInUse(**message["gpu"])
             case "frozen":
                 state.frozen_since = now - message["seconds"] if message["seconds"] else None
-            case "surveyed":
-                state.surveyed = True
+            case "status_sent":
+                state.status_sent = True
             case "stopped":
                 state.stopped = message["stopped"]
             case "stack":
@@ -140,7 +142,7 @@ class WorldState:
             case "leaving":
                 state.site, state.left_because_of_peer = site, message["by_peer"]
             case "raised":
-                state.raised = Raised(error=message["error"], traceback=message["traceback"])
+                state.raised = RankError(error=message["error"], traceback=message["traceback"])
                 state.site, state.left_because_of_peer = site, message["by_peer"]
                 state.failed_at = now
             case "exit":
@@ -155,21 +157,21 @@ class WorldState:
         """
         if state.is_computing:
             return []
-        on_device = [wait for wait in state.stalls if wait.visit.call.queued]
-        on_device.sort(key=lambda wait: not self.absent_from(wait.visit, state))  # within a batch
+        on_device = [wait for wait in state.stalls if wait.op.call.queued]
+        on_device.sort(key=lambda wait: not self.absent_from(wait.op, state))  # within a batch
         waits = [Wait(v, max(since, state.computed_until)) for v, since in state.inside.values()]
-        waits += [wait for wait in state.stalls if not wait.visit.call.queued]
-        waits += [guess for guess in state.guesses if self.absent_from(guess.visit, state)]
+        waits += [wait for wait in state.stalls if not wait.op.call.queued]
+        waits += [guess for guess in state.guesses if self.absent_from(guess.op, state)]
         if not (waits or on_device) and state.frozen_since is not None and self._half_are_frozen():
             everyone = tuple(range(len(self.ranks)))
             call = Call(name="a call into C++", channel=OPAQUE, members=everyone, group="")
-            waits = [Wait(Visit(call, 0), state.frozen_since)]
+            waits = [Wait(Operation(call, 0), state.frozen_since)]
         return on_device + sorted(waits, key=lambda wait: wait.since)
 
-    def occupations(self, state: RankState) -> list[Visit]:
+    def current_calls(self, state: RankState) -> list[Operation]:
         """The call that a peer made fail, whatever came after it; or else the calls waited for."""
         broken_in = state.broken_in or (state.last_native if state.left_because_of_peer else None)
-        return [broken_in] if broken_in else [wait.visit for wait in self.waits(state)]
+        return [broken_in] if broken_in else [wait.op for wait in self.waits(state)]
 
     def overdue(self, now: float, timeout: float) -> list[RankState]:
         gone = any(state.ended for state in self.ranks)
@@ -178,23 +180,23 @@ class WorldState:
             for state in self.ranks
             if not state.ended
             and any(
-                now - wait.since >= timeout or (gone and self._is_hopeless(wait.visit, state))
+                now - wait.since >= timeout or (gone and self._can_never_finish(wait.op, state))
                 for wait in self.waits(state)
             )
         ]
 
-    def _is_hopeless(self, visit: Visit, caller: RankState) -> bool:
+    def _can_never_finish(self, op: Operation, caller: RankState) -> bool:
         """Only our own wait is given up early: a script may expect one of torch's to fail."""
-        return visit.call.name == SYNCHRONIZE and any(
-            other.ended for other in self.absent_from(visit, caller)
+        return op.call.name == SYNCHRONIZE and any(
+            other.ended for other in self.absent_from(op, caller)
         )
 
-    def absent_from(self, visit: Visit, caller: RankState) -> list[RankState]:
+    def absent_from(self, op: Operation, caller: RankState) -> list[RankState]:
         """The other parties that have not begun their side of a call."""
-        others = [self.ranks[rank] for rank in visit.call.members if rank != caller.rank]
-        if visit.call.channel == OPAQUE:
+        others = [self.ranks[rank] for rank in op.call.members if rank != caller.rank]
+        if op.call.channel == OPAQUE:
             return [other for other in others if other.frozen_since is None]
-        return [other for other in others if not other.has_begun(visit)]
+        return [other for other in others if not other.has_begun(op)]
 
     def failed(self) -> list[RankState]:
         failed = [state for state in self.ranks if state.failed_at is not None]
@@ -204,7 +206,7 @@ class WorldState:
         """Whether a peer, and not the rank itself, is why it failed."""
         if state.signal == signal.SIGABRT and not state.raised:  # as NCCL's watchdog does
             waits = self.waits(state)
-            if any(self.absent_from(wait.visit, state) for wait in waits):
+            if any(self.absent_from(wait.op, state) for wait in waits):
                 return True
         elif state.signal and not state.raised:
             return False
@@ -222,57 +224,58 @@ class WorldState:
                 continue
             if step in (journal.ENTERED, journal.WAITING):
                 call = state.calls[subject & journal.NUMBER_MASK]
-                visit = Visit(call, subject >> journal.NUMBER_BITS, state.label)
-                state.inside[subject] = Wait(visit, now)
+                op = Operation(call, subject >> journal.NUMBER_BITS, state.label)
+                state.inside[subject] = Wait(op, now)
                 if step == journal.ENTERED:
-                    self._issue(state, visit)
+                    self._issue(state, op)
             elif left := state.inside.pop(subject, None):
-                if step == journal.FINISHED and left.visit.call.name != DESTROY:  # no peer needed
-                    state.last_finished, state.broken_in = left.visit, None
+                if step == journal.FINISHED and left.op.call.name != DESTROY:  # no peer needed
+                    state.last_finished, state.broken_in = left.op, None
                 elif step == journal.BROKEN:
-                    state.broken_in = state.broken_in or left.visit
+                    state.broken_in = state.broken_in or left.op
                 elif step == journal.WITHDRAWN:
-                    self._withdraw(state, left.visit)
+                    self._withdraw(state, left.op)
 
-    def _issue(self, state: RankState, visit: Visit) -> None:
-        channel = visit.call.channel
+    def _issue(self, state: RankState, op: Operation) -> None:
+        channel = op.call.channel
         self.operations += 1
-        state.recent.append(visit)
+        state.recent.append(op)
         state.queue_is_empty = False
-        state.has_left = visit.call.name == DESTROY and visit.call.group == DEFAULT_GROUP
-        state.issued_up_to[channel] = visit.position
-        state.reached[channel] = visit.position
+        state.has_left = op.call.name == DESTROY and op.call.group == DEFAULT_GROUP
+        state.issued_up_to[channel] = op.position
+        state.reached[channel] = op.position
         count = state.issued[channel] = state.issued.get(channel, 0) + 1
-        # Calls face each other only if the backend's count and ours both say so: C++ can put
+        # Calls are matched only if the backend's count and ours both agree: C++ can put
         # either out of step. What a rank calls after a peer has failed it proves nothing.
-        if visit.call.comparable and state.broken_in is None:
-            self.ledger.enter((channel, count, visit.position), state.rank, visit)
+        if op.call.comparable and state.broken_in is None:
+            self.matcher.enter((channel, count, op.position), state.rank, op)
 
-    def _withdraw(self, state: RankState, visit: Visit) -> None:
-        channel = visit.call.channel
+    def _withdraw(self, state: RankState, op: Operation) -> None:
+        channel = op.call.channel
         self.operations -= 1
-        self.ledger.withdraw((channel, state.issued[channel], visit.position), state.rank)
+        self.matcher.withdraw((channel, state.issued[channel], op.position), state.rank)
         state.issued[channel] -= 1
-        state.reached[channel] = visit.position - 1
+        state.reached[channel] = op.position - 1
 
     def _add_history(self, state: RankState, message: Message) -> None:
         for channel, position in message["reached"].items():
             state.reached[channel] = max(position, state.reached.get(channel, 0))
         if state.broken_in is not None:
             return
-        calls = [(Call.from_json(fields), turns) for fields, turns in message["calls"]]
-        entries = [(turn, position, call) for call, turns in calls for turn, position in turns]
-        for turn, position, call in sorted(entries, key=lambda entry: entry[0]):
-            self.native_ledger.enter((call.channel, turn), state.rank, Visit(call, position))
+        calls = [(Call.from_json(fields), numbers) for fields, numbers in message["calls"]]
+        entries = [(seq, position, call) for call, numbers in calls for seq, position in numbers]
+        for sequence, position, call in sorted(entries, key=lambda entry: entry[0]):
+            op = Operation(call, position)
+            self.native_matcher.enter((call.channel, sequence), state.rank, op)
             is_native = position > state.issued_up_to.get(call.channel, 0)
-            state.last_native = Visit(call, position) if is_native else None
+            state.last_native = op if is_native else None
 
 
 def _note_stalls(state: RankState, message: Message, host: Site | None, now: float) -> None:
     def waits(reported: Iterable[Message], before: list[Wait]) -> list[Wait]:
-        known = {wait.visit.place: wait.since for wait in before}
-        found = [(_stalled_visit(state, each, host), now - each["seconds"]) for each in reported]
-        return [Wait(visit, known.get(visit.place, since)) for visit, since in found]
+        known = {wait.op.place: wait.since for wait in before}
+        found = [(_stalled_op(state, each, host), now - each["seconds"]) for each in reported]
+        return [Wait(op, known.get(op.place, since)) for op, since in found]
 
     if state.is_computing:
         state.computed_until = now
@@ -280,13 +283,13 @@ def _note_stalls(state: RankState, message: Message, host: Site | None, now: flo
     state.stalled_at, state.queue_is_empty = host, message.get("queue_is_empty", False)
     state.stalls = waits([each for each in calls if each["started"]], state.stalls)
     state.guesses = waits(message.get("guesses", ()), state.guesses)
-    state.unstarted = [_stalled_visit(state, each, host) for each in calls if not each["started"]]
+    state.unstarted = [_stalled_op(state, each, host) for each in calls if not each["started"]]
 
 
-def _stalled_visit(state: RankState, reported: Message, host: Site | None) -> Visit:
+def _stalled_op(state: RankState, reported: Message, host: Site | None) -> Operation:
     """The call as Python issued it, if it did: that says more than the Flight Recorder."""
     call, position = Call.from_json(reported["call"]), reported["position"]
-    for visit in reversed(state.recent):
-        if (visit.call.channel, visit.position) == (call.channel, position):
-            return visit
-    return Visit(call if call.site or call.queued else replace(call, site=host), position)
+    for op in reversed(state.recent):
+        if (op.call.channel, op.position) == (call.channel, position):
+            return op
+    return Operation(call if call.site or call.queued else replace(call, site=host), position)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from cclmatrix.ranks.diagnosis.ledger import Visit
+from cclmatrix.ranks.diagnosis.matching import Operation
 from cclmatrix.ranks.spec import Node
 from cclmatrix.ranks.watch.calls import DESTROY, NEW_GROUP, RENDEZVOUS, SYNCHRONIZE, Call, Site
 
@@ -14,7 +14,7 @@ _MOST_RUNS = 8
 UNNUMBERED = (RENDEZVOUS, SYNCHRONIZE, DESTROY, NEW_GROUP)
 
 
-class Names:
+class RankNames:
     """Names ranks, with their hosts when a world has several nodes."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
@@ -43,15 +43,15 @@ def verb(ranks: Sequence[int], one: str, several: str) -> str:
     return one if len(ranks) == 1 else several
 
 
-def short_name(visit: Visit) -> str:
+def short_name(op: Operation) -> str:
     """`all_reduce #41`."""
-    call = visit.call
+    call = op.call
     name = call.name
     if call.is_message and len(call.members) == 2:
         sender, receiver = call.members
         name = f"send to rank {receiver}" if name == "send" else f"recv from rank {sender}"
-    if call.name not in UNNUMBERED and visit.position:
-        name = f"{name} #{visit.position}"
+    if call.name not in UNNUMBERED and op.position:
+        name = f"{name} #{op.position}"
     return f"{name} of {call.via}" if call.via and call.via != call.name else name
 
 
@@ -65,11 +65,11 @@ def arguments(call: Call) -> list[str]:
     return [part for part in parts if part]
 
 
-def full_name(visit: Visit) -> str:
+def full_name(op: Operation) -> str:
     """`all_reduce #41 (float32[1024], SUM, default group)`."""
-    if visit.call.name in (RENDEZVOUS, SYNCHRONIZE) or not visit.call.group:
-        return short_name(visit)
-    return f"{short_name(visit)} ({', '.join([*arguments(visit.call), visit.call.group])})"
+    if op.call.name in (RENDEZVOUS, SYNCHRONIZE) or not op.call.group:
+        return short_name(op)
+    return f"{short_name(op)} ({', '.join([*arguments(op.call), op.call.group])})"
 
 
 def shown_path(file: str) -> str:

@@ -1,4 +1,4 @@
-"""Read from each function's arguments what its parties must agree on.
+"""Read from each function's arguments what its ranks must agree on.
 
 Each reader has the parameters of torch's function and returns a plain tuple in the order of
 `Arguments`: it runs on every call, and is the key under which the call is remembered. Keywords

@@ -16,7 +16,7 @@ NEW_GROUP = "new_group"
 DESTROY = "destroy_process_group"
 SYNCHRONIZE = "synchronize"
 
-# Calls that may face each other under different names.
+# Calls that may match each other under different names.
 _FAMILIES = {
     "send": "recv",
     "all_gather_single": "all_gather",
@@ -30,7 +30,7 @@ _STANDARD_LIBRARY = str(Path(threading.__file__).parent)
 _TORCH_FILE = re.compile(
     r".*(-packages/torch/|/torch/(distributed|autograd|nn|_dynamo|cuda|utils)/|/torch/_\w+\.py$)"
 )
-_PLUMBING_FILE = re.compile(r"<.*>$|.*/(typing_extensions\.py$|cclmatrix/ranks/)")
+_INTERNAL_FILE = re.compile(r"<.*>$|.*/(typing_extensions\.py$|cclmatrix/ranks/)")
 
 
 class Site(NamedTuple):
@@ -52,17 +52,17 @@ def is_standard_library(file: str) -> bool:
 
 
 @cache
-def is_plumbing(file: str) -> bool:
+def is_internal(file: str) -> bool:
     """Whether a frame is torch's, Python's or ours, and so not the line that a user looks for."""
-    return is_standard_library(file) or is_torch(file) or _PLUMBING_FILE.match(file) is not None
+    return is_standard_library(file) or is_torch(file) or _INTERNAL_FILE.match(file) is not None
 
 
 def users_site(innermost_first: Iterable[Site]) -> Site | None:
-    return next((site for site in innermost_first if not is_plumbing(site.file)), None)
+    return next((site for site in innermost_first if not is_internal(site.file)), None)
 
 
-class Terms(NamedTuple):
-    """What torch requires every party to a call to agree on."""
+class Signature(NamedTuple):
+    """What torch requires every member of a call to agree on."""
 
     operation: str
     dtype: str | None
@@ -83,15 +83,15 @@ class Call:
     root: int | None = None
     sends: tuple[int, ...] | None = None  # of an all-to-all: elements, by member
     receives: tuple[int, ...] | None = None
-    comparable: bool = True  # False where we cannot know which calls face each other
+    comparable: bool = True  # False where we cannot know which calls match
     queued: bool = False  # it returns once it is queued on a device
     via: str | None = None  # the function that the user called, where it is another
     site: Site | None = None
 
     @cached_property
-    def terms(self) -> Terms:
+    def signature(self) -> Signature:
         family = _FAMILIES.get(self.name, self.name)
-        return Terms(family, self.dtype, self.count, self.reduce_op, self.root)
+        return Signature(family, self.dtype, self.count, self.reduce_op, self.root)
 
     @property
     def is_message(self) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 
 from cclmatrix.ranks.watch.arguments import OPTIONAL_READERS, READERS, Arguments, Reader, Values
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
-from cclmatrix.ranks.watch.calls import is_plumbing
+from cclmatrix.ranks.watch.calls import is_internal
 from cclmatrix.ranks.watch.journal import (
     BROKEN,
     ENTERED,
@@ -50,7 +50,7 @@ def _watch(name: str, read: Reader, original: Callable[..., Any]) -> Callable[..
             try:  # cheaper than `suppress`, and this runs on every call
                 values = read(*args, **kwargs)
                 frame = sys._getframe(1)
-                while is_plumbing(frame.f_code.co_filename) and frame.f_back:
+                while is_internal(frame.f_code.co_filename) and frame.f_back:
                     frame = frame.f_back
                 key = (name, values, id(frame.f_code), frame.f_lasti)
                 known = RECORDER.known.get(key) or _learn(key, name, values, frame)

@@ -28,8 +28,8 @@ STEP_MASK = (1 << STEP_BITS) - 1
 NUMBER_MASK = (1 << NUMBER_BITS) - 1
 
 SLOTS = 1 << 15  # fewer than there are numbers, so a number is read before it is used again
-_SURVEYS = SLOTS  # the supervisor adds one here to ask for a report
-_PULSE = SLOTS + 1  # the rank adds one here whenever Python can run
+_STATUS_REQUESTS = SLOTS  # the supervisor adds one here to ask for a report
+_HEARTBEAT = SLOTS + 1  # the rank adds one here whenever Python can run
 _BYTES = (SLOTS + 2) * 8
 _CHUNK = 512
 _ZEROS = memoryview(bytes(_CHUNK * 8)).cast("q")
@@ -61,15 +61,15 @@ class Journal:
         return words
 
     @property
-    def surveys(self) -> int:
-        return self._words[_SURVEYS]
+    def status_requests(self) -> int:
+        return self._words[_STATUS_REQUESTS]
 
-    def ask_for_survey(self) -> None:
-        self._words[_SURVEYS] += 1
+    def request_status(self) -> None:
+        self._words[_STATUS_REQUESTS] += 1
 
     @property
-    def pulse(self) -> int:
-        return self._words[_PULSE]
+    def heartbeat(self) -> int:
+        return self._words[_HEARTBEAT]
 
     def beat(self) -> None:
-        self._words[_PULSE] += 1
+        self._words[_HEARTBEAT] += 1

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -19,13 +18,12 @@ from cclmatrix.ranks.watch.calls import (
     RENDEZVOUS,
     destroy_channel,
 )
-from cclmatrix.ranks.watch.lanes import group_title
+from cclmatrix.ranks.watch.groups import group_title
 from cclmatrix.ranks.watch.recorder import RECORDER, current_site
 
 __tracebackhide__ = True
 
 Given = dict[str, Any]  # a call's arguments, by name
-_worlds = itertools.count(1)
 
 
 def wrap(c10d: Any) -> None:
@@ -80,12 +78,12 @@ def _joining(given: Given) -> Iterator[None]:
         yield
         return
     everyone = tuple(range(RECORDER.size))
-    with RECORDER.meeting(
+    with RECORDER.waiting_for_peers(
         RENDEZVOUS,
         channel=RENDEZVOUS,
         members=everyone,
         group=DEFAULT_GROUP,
-        position=next(_worlds),
+        position=next(RECORDER.worlds),
     ):
         yield
     _find_new_groups()
@@ -117,7 +115,9 @@ def _connecting(given: Given) -> AbstractContextManager[None]:
         channel = RECORDER.groups.creating(given["group_name"], members, current_site())
         if RECORDER.rank not in subgroup or RECORDER.groups.find(None) is None:
             return nullcontext()
-    return RECORDER.meeting(NEW_GROUP, channel=channel, members=members, group=group_title(members))
+    return RECORDER.waiting_for_peers(
+        NEW_GROUP, channel=channel, members=members, group=group_title(members)
+    )
 
 
 @contextmanager
@@ -131,7 +131,7 @@ def _destroying(given: Given) -> Iterator[None]:
     channel, members, title = destroy_channel(group.channel), group.members, group.title
     del group  # or the backend would outlive this call
     with (
-        RECORDER.meeting(DESTROY, channel=channel, members=members, group=title),
+        RECORDER.waiting_for_peers(DESTROY, channel=channel, members=members, group=title),
         _forgetting(given),
     ):
         yield

@@ -12,13 +12,14 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from cclmatrix.ranks.failures import is_peer_error
 from cclmatrix.ranks.link import Outbox
 from cclmatrix.ranks.watch import journal
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
 from cclmatrix.ranks.watch.calls import Call, Site, users_site
 from cclmatrix.ranks.watch.device import GraphCaptures
-from cclmatrix.ranks.watch.lanes import Groups, Lane
+from cclmatrix.ranks.watch.failures import is_peer_error
+from cclmatrix.ranks.watch.groups import Groups
+from cclmatrix.ranks.watch.lanes import Lane
 
 __tracebackhide__ = True  # pytest leaves this module's frames out of its reports
 
@@ -48,6 +49,9 @@ class Recorder:
     def start(self, outbox: Outbox, ring: journal.Journal, rank: int, size: int, port: str) -> None:
         self.outbox, self.write = outbox, ring.write
         self.rank, self.size, self.store_port = rank, size, port
+        self.worlds = itertools.count(1)  # the calls of init_process_group
+        self.known.clear()
+        self.unwaited.clear()
         self._started = True
         BLIND_SPOTS.send_to(outbox)
         self.activate_when_ready()
@@ -66,7 +70,7 @@ class Recorder:
         return self._announce({"type": "call", "call": call.to_json()})
 
     @contextmanager
-    def meeting(
+    def waiting_for_peers(
         self, name: str, *, channel: str, members: tuple[int, ...], group: str, position: int = 1
     ) -> Iterator[None]:
         """Record a wait for other ranks that is not one of torch's collectives."""

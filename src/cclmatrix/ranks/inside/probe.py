@@ -1,5 +1,5 @@
 """Look at the machine through torch. This runs in a child that is then thrown away, because
-asking about devices spoils a process for forking."""
+a process that has asked about devices cannot fork safely."""
 
 from __future__ import annotations
 

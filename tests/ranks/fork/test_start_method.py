@@ -1,6 +1,6 @@
 import pytest
 
-from cclmatrix.ranks.start_method import setting_before_torch
+from cclmatrix.ranks.fork.start_method import setting_before_torch
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """The supervisors of one world, and the links between them.
 
-Every supervisor reports to the first, which judges, and to the second, which takes over if the
-first is lost. Everything travels over these links, so no file system has to be shared.
+Every supervisor reports to two coordinators: the first, which makes the diagnosis, and the second,
+which takes over if the first is lost.
+Everything travels over these links, so no file system has to be shared.
 """
 
 from __future__ import annotations
@@ -12,10 +13,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from cclmatrix.ranks.link import Link, Message
 from cclmatrix.ranks.spec import Node, Setup
 
-JUDGES = 2
+COORDINATORS = 2
 _HEARTBEAT_SECONDS = 0.2
 _SUSPENDED_SECONDS = 2
-_FAREWELL_SECONDS = 2
+_CLOSE_SECONDS = 2
 
 
 class Cluster:
@@ -60,16 +61,16 @@ class Cluster:
         return self.leader == self.index
 
     @property
-    def out_of_sight(self) -> set[int]:
-        """The ranks of which no news reaches this node."""
-        in_sight = {self.index, *self.links} - self.lost
-        return set(self.ranks_of(set(range(len(self.nodes))) - in_sight))
+    def unreachable_ranks(self) -> set[int]:
+        """The ranks whose reports do not reach this node."""
+        reachable = {self.index, *self.links} - self.lost
+        return set(self.ranks_of(set(range(len(self.nodes))) - reachable))
 
     def ranks_of(self, indexes: Iterable[int]) -> list[int]:
         return [rank for index in sorted(indexes) for rank in self.nodes[index].ranks]
 
-    def tell_judges(self, message: Message) -> None:
-        for index in range(min(JUDGES, self.index)):
+    def tell_coordinators(self, message: Message) -> None:
+        for index in range(min(COORDINATORS, self.index)):
             if index in self.links:
                 self.links[index].send(message)
 
@@ -109,7 +110,7 @@ class Cluster:
         """
         if self.leads:
             self.tell_all({"type": "status", "status": status})
-            until = time.monotonic() + _FAREWELL_SECONDS
+            until = time.monotonic() + _CLOSE_SECONDS
             for index in self.links.keys() - self.lost:  # closing first could discard the message
                 while self.links[index].next_message(until):
                     pass

@@ -16,7 +16,8 @@ import weakref
 from contextlib import suppress
 from typing import NoReturn
 
-from cclmatrix.ranks import child, processes
+from cclmatrix.ranks import processes
+from cclmatrix.ranks.fork import child
 from cclmatrix.ranks.link import Link, Message, wait_for_any
 from cclmatrix.ranks.watch import hooks
 
@@ -66,7 +67,12 @@ class _Server:
         # Collecting slows the import, and in a child it would copy every page that it visits.
         gc.disable()
         hooks.install()
-        for name in ("torch", "cclmatrix.ranks.rank", "cclmatrix.ranks.world", *preload):
+        for name in (
+            "torch",
+            "cclmatrix.ranks.inside.rank",
+            "cclmatrix.ranks.inside.world",
+            *preload,
+        ):
             with suppress(Exception):  # the child that needs it tries again, and reports why not
                 importlib.import_module(name)
         _keep_operators_at_exit()

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from cclmatrix.errors import CannotRunHere
-from cclmatrix.ranks import rendezvous
-from cclmatrix.ranks.diagnosis.disagreement import blame_versions
-from cclmatrix.ranks.placement import Placement
+from cclmatrix.ranks.diagnosis.mismatch import blame_versions
+from cclmatrix.ranks.nodes import rendezvous
+from cclmatrix.ranks.nodes.placement import Placement
 from cclmatrix.ranks.spec import Environment, Setup
 
 
@@ -75,7 +75,7 @@ def test_the_second_node_leads_once_the_first_is_gone(meet):
     first.close()
     for cluster in (second, third):
         listen_until(cluster, lambda cluster=cluster: cluster.lost)
-    assert (second.leads, third.leader, second.out_of_sight) == (True, 1, {0, 1})
+    assert (second.leads, third.leader, second.unreachable_ranks) == (True, 1, {0, 1})
 
 
 def test_a_silent_node_is_lost(meet):

@@ -10,11 +10,10 @@ from dataclasses import asdict
 
 from cclmatrix import __version__
 from cclmatrix.errors import BadInput, CannotRunHere, CclmatrixError, CheckFailed
-from cclmatrix.ranks.cluster import JUDGES, Cluster
-from cclmatrix.ranks.link import Link, Message, wait_for_any
-from cclmatrix.ranks.placement import Placement
+from cclmatrix.ranks.link import Link, Message, listen, wait_for_any
+from cclmatrix.ranks.nodes.cluster import COORDINATORS, Cluster
+from cclmatrix.ranks.nodes.placement import Placement
 from cclmatrix.ranks.spec import Node, Setup
-from cclmatrix.ranks.store import listen
 
 SharePort = Callable[[int], int | None]  # gives ours, and gets the first task's
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -50,12 +49,12 @@ def join(
         hello |= {"error": f"{socket.gethostname()}: {ready}", "status": ready.exit_status}
     until = time.monotonic() + timeout
     with _listener(placement) as listener:
-        own_port = listener.getsockname()[1] if placement.task < JUDGES else 0
+        own_port = listener.getsockname()[1] if placement.task < COORDINATORS else 0
         port = share_port(own_port) if placement.port_has_a_store else placement.port
         if placement.task == 0:
             links, roster = _gather(listener, placement, hello, until)
         else:
-            links, roster = _enrol(placement, port, {**hello, "port": own_port}, timeout, ready)
+            links, roster = _register(placement, port, {**hello, "port": own_port}, timeout, ready)
         try:
             nodes = _nodes(roster, placement)
             links |= _link_to_second(listener, placement, roster, timeout)
@@ -67,7 +66,7 @@ def join(
 
 
 def _listener(placement: Placement) -> socket.socket:
-    if placement.task >= JUDGES:
+    if placement.task >= COORDINATORS:
         return socket.socket()
     port = placement.port if placement.task == 0 and not placement.port_has_a_store else 0
     try:
@@ -88,7 +87,7 @@ def _gather(
     return links, roster
 
 
-def _enrol(
+def _register(
     placement: Placement,
     port: int | None,
     hello: Message,
@@ -111,8 +110,8 @@ def _link_to_second(
     """A world can do without these links, so waiting for them is brief and may fail."""
     until = time.monotonic() + min(timeout, 5) / 2
     if placement.task == 1:
-        return _accept(listener, placement, range(JUDGES, placement.tasks), until)[0]
-    if placement.task < JUDGES or not (second := roster[1]):
+        return _accept(listener, placement, range(COORDINATORS, placement.tasks), until)[0]
+    if placement.task < COORDINATORS or not (second := roster[1]):
         return {}
     # Seen from the first task's own machine, the second has an address that means nothing here.
     is_beside_first = second["address"] in _LOOPBACK or second["address"].startswith("127.")

@@ -3,20 +3,10 @@
 from __future__ import annotations
 
 import signal
-import socket
 from datetime import timedelta
 from functools import partial
 
-from cclmatrix.ranks.link import Outbox
-
-
-def listen(address: str, port: int = 0) -> socket.socket:
-    """A listening socket. The empty address means every interface, IPv4 and IPv6."""
-    both = not address and socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both or ":" in address else socket.AF_INET
-    return socket.create_server(
-        (address, port), family=family, dualstack_ipv6=both, backlog=socket.SOMAXCONN
-    )
+from cclmatrix.ranks.link import Outbox, listen
 
 
 def serve(outbox: Outbox, address: str) -> None:
@@ -51,7 +41,7 @@ def share_port(
     try:
         store = TCPStore(address, port, is_master=False, timeout=timedelta(seconds=seconds))
         # One torchrun may run several commands in turn, and its store keeps the old keys.
-        key = f"cclmatrix/port/{store.add(f'cclmatrix/visits/{task}', 1)}"
+        key = f"cclmatrix/port/{store.add(f'cclmatrix/ops/{task}', 1)}"
         if task == 0:
             store.set(key, str(own_port))
         outbox.send({"port": int(store.get(key))})

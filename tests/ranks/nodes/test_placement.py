@@ -1,7 +1,7 @@
 import pytest
 
 from cclmatrix.errors import BadInput
-from cclmatrix.ranks.placement import detect, first_host
+from cclmatrix.ranks.nodes.placement import detect, first_host
 
 TORCHRUN = {"RANK": "3", "WORLD_SIZE": "4", "MASTER_ADDR": "a", "MASTER_PORT": "29500"}
 SRUN = {

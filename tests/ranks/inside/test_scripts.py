@@ -7,7 +7,7 @@ import pytest
 from support.ranks import shared_launcher
 from support.scripts import run_script, verdict
 
-from cclmatrix.ranks.spec import Limits, Request, Script
+from cclmatrix.ranks.spec import Limits, Request, ScriptProgram
 
 OBSERVE = """
 import atexit, ctypes, gzip, json, pickle, tempfile, threading
@@ -48,7 +48,7 @@ def test_a_module(tmp_path, monkeypatch):
     (tmp_path / "app/__main__.py").write_text("print(__name__, __package__)")
     launcher = shared_launcher()
     setup = launcher.probe(Request(ranks=1))
-    outcome = launcher.run(Script(target="app", is_module=True), setup, Limits())
+    outcome = launcher.run(ScriptProgram(target="app", is_module=True), setup, Limits())
     assert outcome.stdout(0) == "__main__ app\n"
 
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cclmatrix.ranks.diagnosis.blame import WaitGraph
-from cclmatrix.ranks.diagnosis.disagreement import blame_mismatch, first_dispute
 from cclmatrix.ranks.diagnosis.explain import explain
+from cclmatrix.ranks.diagnosis.mismatch import blame_mismatch, first_mismatch
 from cclmatrix.ranks.diagnosis.state import WorldState
-from cclmatrix.ranks.diagnosis.wording import Names
+from cclmatrix.ranks.diagnosis.wording import RankNames
 from cclmatrix.ranks.spec import Environment, Node
 from cclmatrix.ranks.watch import journal
 from cclmatrix.ranks.watch.calls import Call, Site
@@ -44,7 +44,7 @@ def enter(world, rank, members, *, name="all_reduce", dtype="float32", line=88):
 
 
 def hang_in(world, cluster):
-    finding = WaitGraph(world, world.overdue(10, 10), Names(cluster)).blame("hang")
+    finding = WaitGraph(world, world.overdue(10, 10), RankNames(cluster)).blame("hang")
     return explain(finding, world, cluster)
 
 
@@ -77,5 +77,5 @@ def test_the_order_of_arrival_does_not_sway_the_vote(order, odd):
     world = WorldState(9)
     for rank in order:
         enter(world, rank, tuple(range(9)), dtype="int32" if rank in odd else "float32")
-    finding = blame_mismatch(first_dispute(world), Names(()))
+    finding = blame_mismatch(first_mismatch(world), RankNames(()))
     assert (finding.culprits, finding.tie) == (sorted(odd), False)

@@ -12,10 +12,10 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from cclmatrix.ranks.spec import Script
+from cclmatrix.ranks.spec import ScriptProgram
 
 
-def run_as_main(script: Script, imports: Iterable[str]) -> None:
+def run_as_main(script: ScriptProgram, imports: Iterable[str]) -> None:
     """Unlike `runpy.run_path`, this leaves `__main__` in place for threads and atexit handlers."""
     sys.path.insert(0, str(Path.cwd()))
     for name in imports:

@@ -32,7 +32,7 @@ from cclmatrix.ranks.watch.torch_api import SEE_NATIVE_CALLS
 _TICK_SECONDS = 0.1
 _HISTORY_SHARE = 0.005  # of the run time, at most, for reading history while all is well
 _BUSY_SHARE = 0.1  # of a core; a process that waits uses less
-_VERDICT_SECONDS = 1.5  # for which the answer to a survey stands
+_VERDICT_SECONDS = 1.5  # for which the answer to a status request is kept
 _LOOK_SECONDS = (0.3, 2.0)  # the least and the most between two looks at a stalled device
 
 _Lanes = list[tuple[Group, BackendLane]]
@@ -54,14 +54,14 @@ class _Stopwatch:
         return self.seconds
 
 
-class NativeWatch:
+class Monitor:
     def __init__(self, recorder: Recorder, outbox: Outbox, ring: Journal, timeout: float) -> None:
         self._recorder = recorder
         self._outbox = outbox
         self._ring = ring
         self._patience = min(timeout / 2, 5)  # before a stall is looked into
         self._main_thread = threading.get_ident()
-        self._surveys, self._surveyed_at = 0, -math.inf
+        self._status_requests, self._status_sent_at = 0, -math.inf
         self._host, self._devices = _Stopwatch(), _Stopwatch()
         self._queues: dict[tuple[str, str], _Stopwatch] = defaultdict(_Stopwatch)  # by group
         self._looked_at = 0.0  # when a stall was last looked into
@@ -112,18 +112,18 @@ class NativeWatch:
         lanes = self._lanes()
         on_host = self._host.update(self._blocked_at(lanes) if lanes else None)
         on_device = self._seconds_without_progress(lanes)
-        now, surveys = monotonic(), self._ring.surveys
+        now, status_requests = monotonic(), self._ring.status_requests
         stalled = [seconds for seconds in (on_host, *on_device) if seconds >= self._patience]
         is_new = bool(stalled) and now - min(stalled) > self._looked_at
         is_due = bool(stalled) and self._next_look is not None and now >= self._next_look
-        if surveys != self._surveys:
+        if status_requests != self._status_requests:
             self._report_stall(lanes)
             self._report_gpu()
-            self._outbox.send({"type": "surveyed"})
-            self._surveys, self._surveyed_at = surveys, now
+            self._outbox.send({"type": "status_sent"})
+            self._status_requests, self._status_sent_at = status_requests, now
         elif is_new or is_due:
             self._report_stall(lanes)
-        elif now < self._surveyed_at + _VERDICT_SECONDS:
+        elif now < self._status_sent_at + _VERDICT_SECONDS:
             return  # torch's status may still change, though nothing moves
         elif self._has_reported and now - max(on_host, *on_device) > self._looked_at:
             self._has_reported = False  # everything has moved since
@@ -191,14 +191,16 @@ class NativeWatch:
             {
                 "type": "history",
                 "reached": {lane.channel: lane.reached for _, lane in lanes},
-                "calls": [(call.to_json(), turns) for call, turns in news.items()],
+                "calls": [(call.to_json(), numbers) for call, numbers in news.items()],
             }
         )
         return entries
 
     def _report_stall(self, lanes: _Lanes) -> None:
         began = monotonic()
-        entries = self._report_history(with_sites=self._ring.surveys != self._surveys)
+        entries = self._report_history(
+            with_sites=self._ring.status_requests != self._status_requests
+        )
         frame = sys._current_frames()[self._main_thread]
         pending = [entry for entry in entries if not entry.finished]
         unwaited = {

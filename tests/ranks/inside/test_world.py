@@ -10,7 +10,7 @@ from cclmatrix.ranks.spec import Entry, Limits, Request
 
 @pytest.fixture
 def run(monkeypatch):
-    monkeypatch.chdir(Path(__file__).parents[1])
+    monkeypatch.chdir(Path(__file__).parents[2])
 
     def run(name, *, ranks=2, backend="gloo", timeout=60, on_event=None, **arguments):
         launcher = shared_launcher()

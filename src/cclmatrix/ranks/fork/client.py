@@ -19,7 +19,7 @@ from typing import Any
 
 from cclmatrix.errors import CannotRunHere
 from cclmatrix.ranks import processes
-from cclmatrix.ranks.child import Task, python_command
+from cclmatrix.ranks.fork.child import Task, python_command
 from cclmatrix.ranks.link import Link, Message, wait_for_any
 
 _PIPE_BYTES = 256 * 1024
@@ -54,7 +54,7 @@ class ForkServer:
             try:
                 # In a session of its own it survives a signal to our group, and cleans up.
                 self._process = subprocess.Popen(
-                    python_command(python, "cclmatrix.ranks.server", *arguments),
+                    python_command(python, "cclmatrix.ranks.fork.server", *arguments),
                     env=env,
                     stdout=log,
                     stderr=log,

@@ -1,0 +1,73 @@
+"""Match each rank's call with those of its peers, and keep the sets that disagree."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+from cclmatrix.ranks.watch.calls import Call
+
+_MOST_UNMATCHED = 100_000  # some are never matched: messages to a rank that takes any source
+
+
+class Operation(NamedTuple):
+    """One rank's part in one operation."""
+
+    call: Call
+    position: int
+    label: str | None = None
+
+    @property
+    def place(self) -> tuple[str, int, str]:
+        """Equal for ranks that are in the same operation."""
+        return self.call.channel, self.position, self.call.signature.operation
+
+
+MatchingCalls = dict[int, Operation]  # by rank
+
+
+class CallMatcher:
+    def __init__(self) -> None:
+        self._open: dict[Hashable, MatchingCalls] = {}
+        self.mismatches: dict[Hashable, MatchingCalls] = {}  # in the order found
+
+    def enter(self, key: Hashable, rank: int, op: Operation) -> None:
+        call = op.call
+        matching = self._open.get(key)
+        if matching is None:
+            matching = self._open[key] = {rank: op}
+            if len(self._open) > _MOST_UNMATCHED:
+                self._open = dict(list(self._open.items())[_MOST_UNMATCHED // 2 :])
+        else:
+            matching[rank] = op
+            if call.signature != next(iter(matching.values())).call.signature:
+                self.mismatches[key] = matching
+        if len(matching) == len(call.members) and key not in self.mismatches:
+            if call.sends is not None and unequal_shares(matching):
+                self.mismatches[key] = matching
+            else:
+                self._open.pop(key, None)
+
+    def withdraw(self, key: Hashable, rank: int) -> None:
+        matching = self._open.get(key, {})
+        matching.pop(rank, None)
+        if len({op.call.signature for op in matching.values()}) <= 1:
+            self.mismatches.pop(key, None)
+        if not matching:
+            self._open.pop(key, None)
+
+
+def unequal_shares(matching: Mapping[int, Operation]) -> list[tuple[int, int]]:
+    """In an all-to-all, each (sender, receiver) where one sends what the other does not expect."""
+    members = next(iter(matching.values())).call.members
+    sends = [matching[rank].call.sends or () for rank in members]
+    receives = [matching[rank].call.receives or () for rank in members]
+    if any(len(shares) != len(members) for shares in sends + receives):
+        return []  # torch refuses these itself
+    return [
+        (members[sender], members[receiver])
+        for receiver, offered in enumerate(zip(*sends, strict=True))
+        if offered != receives[receiver]
+        for sender, share in enumerate(offered)
+        if share != receives[receiver][sender]
+    ]

@@ -1,0 +1,77 @@
+"""The whole watch of one rank, for whoever runs the rank: our fork, or a user's own launcher."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import traceback
+from pathlib import Path
+
+from cclmatrix.ranks import processes
+from cclmatrix.ranks.link import Outbox
+from cclmatrix.ranks.watch import hooks
+from cclmatrix.ranks.watch.calls import Site, is_internal, is_torch, users_site
+from cclmatrix.ranks.watch.failures import is_peer_error
+from cclmatrix.ranks.watch.journal import Journal
+from cclmatrix.ranks.watch.monitor import Monitor
+from cclmatrix.ranks.watch.recorder import RECORDER
+
+
+class RankWatch:
+    """Reports to one supervisor, from `start` to `stop`. A process may have several in turn."""
+
+    def __init__(self, outbox: Outbox, journal: Journal, stack: Path, timeout: float) -> None:
+        self._outbox = outbox
+        self._journal = journal
+        self._stack = stack
+        self._monitor = Monitor(RECORDER, outbox, journal, timeout)
+
+    def start(self, rank: int, size: int, store_port: str) -> None:
+        stacks = os.open(self._stack, os.O_WRONLY | os.O_APPEND)
+        faulthandler.enable(stacks)
+        faulthandler.register(processes.STACK_SIGNAL, stacks)
+        RECORDER.start(self._outbox, self._journal, rank, size, store_port)
+        hooks.install()
+        self._monitor.start()
+
+    def report_exit(self, request: SystemExit) -> None:
+        self._outbox.send(
+            {"type": "leaving", "site": _site_of(request), "by_peer": is_peer_error(request)}
+        )
+
+    def report_exception(self, error: BaseException) -> None:
+        """Report the error that ends the rank. Our own frames are cut from its traceback."""
+        frames = error.__traceback__
+        while frames and _is_launching(frames.tb_frame.f_code.co_filename):
+            frames = frames.tb_next
+        error.with_traceback(frames)
+        first_line = next(iter(str(error).strip().splitlines()), "")
+        self._outbox.send(
+            {
+                "type": "raised",
+                "error": type(error).__name__ + (f": {first_line}" if first_line else ""),
+                "traceback": "".join(traceback.format_exception(error)),
+                "site": _site_of(error),
+                "by_peer": is_peer_error(error),
+                "stderr_bytes": os.fstat(2).st_size,
+            }
+        )
+
+    def finish(self, *, failed: bool) -> None:
+        """Send the calls from C++ that the supervisor has not seen yet."""
+        self._monitor.finish(failed=failed)
+
+    def stop(self) -> None:
+        self._monitor.stop()
+
+
+def _is_launching(file: str) -> bool:
+    return is_internal(file) and not is_torch(file)
+
+
+def _site_of(error: BaseException) -> Site | None:
+    frames = list(traceback.walk_tb(error.__traceback__))
+    return users_site(
+        Site(frame.f_code.co_filename, line, frame.f_code.co_name)
+        for frame, line in reversed(frames)
+    )
