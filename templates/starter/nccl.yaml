@@ -2,6 +2,7 @@
 ${output}backend: nccl
 on:  # GitHub's own syntax
   pull_request:
+  merge_group:  # without it, a merge queue waits for ever for the gate
   push: {branches: [main]}
 
 targets:  # lists multiply: try python: ["3.12", "3.13"]

@@ -1,9 +1,16 @@
 import json
 import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from support.clones import files_below
 from support.projects import PROJECT, run_module, write_project
 
 from cclmatrix.cli import main
@@ -173,3 +180,95 @@ def test_text_that_the_terminal_cannot_show_is_escaped():
         "cclmatrix", "list", cwd=".", env={**os.environ, "PYTHONIOENCODING": "cp1252"}
     )
     assert r"disabled: \u65e5\u672c" in result.stdout
+
+
+SIGNAL_HALF_WAY = """
+import os, pathlib, sys
+from cclmatrix.cli import main
+
+replace = pathlib.Path.replace
+def replace_and_signal(source, target):
+    replace(source, target)
+    os.kill(os.getpid(), int(sys.argv[1]))
+pathlib.Path.replace = replace_and_signal
+main(["generate"])
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_signal_half_way_waits_and_a_kill_is_cleaned_up_after(number):
+    write("matrix/more.yaml", GLOO)
+    command = [sys.executable, "-c", SIGNAL_HALF_WAY, str(int(number))]
+    assert subprocess.run(command, timeout=120).returncode == -number
+    if number == signal.SIGKILL:
+        assert generate("--check").exit_code == 1
+        generate()
+    assert generate("--check").exit_code == 0
+    names = sorted(path.name for path in generated())
+    assert names == ["actionlint.yaml", "bootstrap.sh", "gloo.yml", "more.yml"]
+
+
+@pytest.mark.parametrize("command", [["generate"], ["init", "--backends=rccl"]])
+def test_a_file_that_does_not_fit_is_not_left_cut_short(command):
+    before = files_below(Path())
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100, 100))
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+    result = run_module("cclmatrix", *command, cwd=".", preexec_fn=limit, env=env)
+    assert (result.returncode, files_below(Path())) == (2, before)
+    assert "File too large" in result.stderr
+
+
+def test_a_matrix_below_the_top_of_its_repository_is_warned_of(tmp_path, monkeypatch):
+    (tmp_path / ".git").mkdir()
+    assert "warning" not in generate().output
+    monkeypatch.chdir(write_project(tmp_path / "python", gloo=GLOO))
+    for arguments in ((), ("--check",)):
+        assert "GitHub will not run the workflows in" in generate(*arguments).output
+
+
+@pytest.mark.parametrize(
+    ("on", "rest", "warning"),
+    [
+        ("issue_comment", "", "checks out the default branch"),
+        ("{workflow_run: {workflows: a}}", "", "checks out the default branch"),
+        ("{workflow_run: {workflows: a, branches: main}}", "", None),
+        ("{pull_request: {types: [synchronize]}}", "", "a new pull request starts no run"),
+        ("{pull_request: {types: [opened]}}", "", "a push to one starts no run"),
+        ("{push: {paths: ./src/**}}", "", "'./src/**' matches no file"),
+        ("{push: {paths-ignore: docs/}}", "", "'docs/' matches no file"),
+        ("push", "{runner: lab, timeout: 3h}", "'lab' expire after 60m"),
+        ("push", "{runner: lab}", None),
+    ],
+)
+def test_what_github_would_not_run_as_it_reads_is_warned_of(on, rest, warning):
+    stage = rest.replace("{", "{run: make, ") or "{run: make}"
+    target = "{runner: cpu, rocm: 7.2, torch: none}"
+    write("matrix/gloo.yaml", f"backend: gloo\non: {on}\ntargets: {target}\nstages: {{a: {stage}}}")
+    result = generate()
+    assert result.exit_code == 0
+    assert warning in result.output if warning else "warning" not in result.output
+
+
+def test_more_calls_than_githubs_parser_takes_are_warned_of():
+    for count in (180, 200):
+        variants = ", ".join(f"v{number}" for number in range(count))
+        write("matrix/gloo.yaml", GLOO.replace("box", f"a10g, variant: [{variants}]"))
+        assert ("jobs call test-infra" in generate().output) == (count == 200)
+
+
+@pytest.mark.parametrize(
+    ("keys", "setting", "warns"),
+    [
+        ("", "false", False),
+        (", container: nvidia/cuda:13.0.0-devel-ubuntu24.04", "false", False),
+        (", container: 1.dkr.ecr.us-east-1.amazonaws.com/ours/ci:1", None, False),
+        (", container: ours-ubuntu-22.04", None, True),
+        (", container: ours-ubuntu-22.04, with: {use-custom-docker-registry: true}", "true", False),
+    ],
+)
+def test_test_infra_looks_in_ecr_only_for_an_image_that_may_be_there(keys, setting, warns):
+    write(".ci/docker/build.sh", "")
+    write("matrix/gloo.yaml", GLOO.replace("box", f"a10g{keys}"))
+    assert ("waits up to two hours" in generate().output) == warns
+    found = re.findall(r"use-custom-docker-registry: (\w+)", WORKFLOW.read_text())
+    assert found == [setting] * bool(setting)

@@ -18,6 +18,7 @@ def changed(root, paths, file, **env):
     step = jobs_of(root, matrix)["inspect-x"]["steps"][1]
     commit(root, file)
     github = {"BASE": "HEAD^1", "GITHUB_EVENT_NAME": "push", "GITHUB_REF": "refs/heads/main"}
+    github["LANG"] = "C.UTF-8"
     assert run_step(step, {**step["env"], **github, **env}, root).returncode == 0
     return {"changed=true\n": True, "changed=false\n": False}[(root / ".GITHUB_OUTPUT").read_text()]
 
@@ -39,6 +40,13 @@ def changed(root, paths, file, **env):
         ("paths: ['**', '!docs/**', docs/conf.py]", "docs/conf.py", True),
         ("paths-ignore: '**.md'", "docs/a.md", False),
         ("paths-ignore: '**.md'", "a.py", True),
+        ("paths: 'src/**'", "src/caf\udce9.c", True),
+        ("paths: 'src/*.c'", 'src/two\nlines "quoted".c', True),
+        ("paths: 'café?.c'", "caf.c", True),
+        ("paths: 'é+'", "éé", True),
+        ("paths: '[a-z]'", "B", False),
+        ("paths: '[z-a]'", "any", True),
+        ("paths: 'app/[id].js'", "app/d.js", True),
     ],
 )
 def test_patterns_mean_what_they_do_on_github(tmp_path, paths, file, expected):
@@ -51,6 +59,33 @@ def test_patterns_mean_what_they_do_on_github(tmp_path, paths, file, expected):
 )
 def test_everything_runs_where_no_filter_applies(tmp_path, env):
     assert changed(tmp_path, "paths: src/**", "README.md", **env)
+
+
+@pytest.mark.parametrize("paths", ["paths: src/**", "paths-ignore: ['**.y*ml', '.github/**']"])
+@pytest.mark.parametrize(
+    ("file", "expected"),
+    [
+        ("matrix/x.yaml", True),
+        ("matrix/project.yaml", True),
+        (".github/workflows/x.yml", True),
+        (".github/cclmatrix/bootstrap.sh", True),
+        (".github/workflows/another.yml", False),
+    ],
+)
+def test_a_change_to_the_workflows_own_files_always_runs_it(tmp_path, paths, file, expected):
+    assert changed(tmp_path, paths, file) == expected
+
+
+def test_a_submodule_that_git_is_told_to_ignore_still_counts(tmp_path):
+    matrix = "backend: gloo\non: {push: {paths: nccl}}\ntargets: {runner: cpu}"
+    step = jobs_of(tmp_path, matrix)["inspect-x"]["steps"][1]
+    clone = Clone(tmp_path)
+    clone.commit("Start", {".gitmodules": '[submodule "a"]\npath = nccl\nurl = x\nignore = all\n'})
+    for digit in "12":
+        clone.git("update-index", "--add", "--cacheinfo", f"160000,{digit * 40},nccl")
+        clone.git("commit", "--allow-empty", "--message=Move the submodule")
+    env = {**step["env"], "BASE": "HEAD^1", "GITHUB_EVENT_NAME": "push", "GITHUB_REF": "main"}
+    assert run_step(step, env, tmp_path).stdout == "changed=true\n"
 
 
 def test_an_image_is_tagged_with_a_folders_tree_hash(tmp_path):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from string import Template
 
 from cclmatrix import git
+from cclmatrix.atomic import write_atomically
 from cclmatrix.errors import BadInput
 from cclmatrix.generated import BUILTIN_TEMPLATES, is_generated
 from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM, find_root, matrix_files
@@ -62,12 +64,10 @@ def _output_line(root: Path, stem: str) -> str:
 
 def _create(root: Path, name: str, text: str) -> str:
     path = root / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with path.open("xb") as file:
-            file.write(text.encode())
-    except FileExistsError:
+    if os.path.lexists(path):
         return f"kept {name}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, text)
     return f"wrote {name}"
 
 
@@ -79,6 +79,5 @@ def _hook_into_noxfile(root: Path) -> str:
     if re.search(rb"^\s*(from|import) cclmatrix(\.nox\b| import nox\b)", source, re.MULTILINE):
         return f"kept {path.name}"
     line_end = "\r\n" if b"\r\n" in source else "\n"
-    with path.open("ab") as file:
-        file.write(_NOXFILE_ENDING.replace("\n", line_end).encode())
+    write_atomically(path, source + _NOXFILE_ENDING.replace("\n", line_end).encode())
     return f"added `cclmatrix.nox.register()` to the end of {path.name}"

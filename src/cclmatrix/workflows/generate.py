@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import difflib
 import os
+import signal
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from cclmatrix import git
 from cclmatrix.atomic import staged
 from cclmatrix.errors import BadFile, BadInput, CheckFailed, Place, Problem
 from cclmatrix.generated import is_generated
@@ -39,6 +41,11 @@ def generate(plan: Plan, *, check: bool, online: bool) -> None:
     rendering = render(plan)
     for warning in (*plan.warnings, *rendering.warnings, *(() if online else ruled_out(plan))):
         console.warn(str(warning))
+    if (top := git.top_folder(plan.root)) not in (None, plan.root):
+        console.warn(
+            f"GitHub will not run the workflows in {plan.root / '.github'}: it reads them only at "
+            f"the top of the repository. Move matrix/ and the noxfile to {top}."
+        )
     changes = pending_changes(plan.root, rendering.files)
     if check and changes:
         for change in changes:
@@ -49,6 +56,8 @@ def generate(plan: Plan, *, check: bool, online: bool) -> None:
 
         if missing := missing_online(plan):
             raise CheckFailed("\n".join(map(str, missing)))
+    if not check:
+        _remove_staged_files(plan.root)
     apply_changes(plan.root, changes)
     if not changes:
         console.say("the generated files are up to date")
@@ -89,7 +98,7 @@ def pending_changes(root: Path, files: Mapping[str, str]) -> list[Change]:
 def apply_changes(root: Path, changes: list[Change]) -> None:
     """Stage every new and old text first, so that even a full disk cannot stop a rollback."""
     try:
-        with ExitStack() as staging, ExitStack() as rollback:
+        with _signals_deferred(), ExitStack() as staging, ExitStack() as rollback:
             steps = []
             for change in changes:
                 path = root / change.path
@@ -105,6 +114,27 @@ def apply_changes(root: Path, changes: list[Change]) -> None:
         raise BadInput(cause) from None
     for change in changes:
         console.say(f"{'removed' if change.new is None else 'wrote'} {change.path}")
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """A signal that would end the process is delivered only after the block."""
+    if not hasattr(signal, "pthread_sigmask"):  # Windows
+        yield
+        return
+    ending = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ending)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _remove_staged_files(root: Path) -> None:
+    """Those that a killed `generate` left."""
+    for path in root.glob(".github/**/.cclmatrix-*.part"):
+        with suppress(OSError):
+            path.unlink()
 
 
 def _stage(staging: ExitStack, path: Path, content: str | bytes | None) -> Callable[[], object]:

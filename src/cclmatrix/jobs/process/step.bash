@@ -26,6 +26,23 @@ if [[ -f $__ccl_scratch/functions ]]; then
   shopt -u extglob
 fi
 
+# `conda activate` needs a shell function, which no child process inherits, and which images define
+# only for login or interactive shells. Load it on the first call.
+__ccl_offer_conda() {
+  local program=${CONDA_EXE:-$(type -P conda)} hook=etc/profile.d/conda.sh path
+  [[ -z $program ]] || program=$(readlink -f "$program")
+  while read -r path; do
+    if [[ -f $path ]]; then
+      eval "conda() { unset -f conda && source $(printf %q "$path") && conda \"\$@\"; }"
+      return
+    fi
+  done < <(
+    printf '%s\n' "${program%/*/*}/$hook" "/$hook" "/opt/conda/$hook"
+    grep -shoE "/[^\"' ]*/$hook" ~/.bashrc /etc/bash.bashrc /etc/bashrc /etc/profile.d/*.sh
+  )
+}
+declare -F conda >/dev/null || __ccl_offer_conda 2>/dev/null
+
 # The script may exit early, or set an EXIT trap of its own: so save in both places.
 trap '{ __ccl_save; } 2>/dev/null' EXIT
 trap '{ __ccl_note_failure "$?" "$LINENO"; } 2>/dev/null' ERR
