@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from support.act import run_workflows
+from support.conda import conda_prefix, make_environment
 from support.projects import REPOSITORY, write_project
 
 pytestmark = pytest.mark.e2e
@@ -46,6 +47,7 @@ def test_a_cpp_backend_is_built_handed_over_and_checked(tmp_path, wheelhouse, di
 
 
 def test_both_test_infra_executors_hand_over_files_and_values(tmp_path, wheelhouse, distributions):
+    environment = make_environment(tmp_path / "environment")
     root = write_project(
         tmp_path / "repository",
         project_text(
@@ -57,21 +59,26 @@ def test_both_test_infra_executors_hand_over_files_and_values(tmp_path, wheelhou
         backend: gloo
         on: push
         targets: {runner: [v2, v3], torch: preinstalled}
-        env: {PATTERN: {var: PATTERN}, TOKEN: {secret: TOKEN}}
+        env: {PATTERN: {var: PATTERN}, TOKEN: {secret: TOKEN}, NAME: {var: NAME}}
+        prepare: conda activate "$NAME"
         stages:
           build:
-            run: mkdir out && printf %s "$PATTERN" > out/pattern
-            artifacts: out/*
+            run: mkdir dist && printf %s "$PATTERN" | tee dist/pattern > dist/not-to-install.whl
+            artifacts: dist/*
           test:
             needs: build
             smoke: {ranks: 2, cases: all_reduce}
             run: |
               cp "$CCL_ARTIFACTS/pattern" "$CCL_OUTPUT"
+              [[ $ACTIVATED == yes ]]
               echo "the token is $TOKEN, of ${#TOKEN} letters"
         """,
     )
     labels = ("ubuntu-24.04", "linux.2xlarge", "mt-l-x86iavx512-8-64")
-    values = (f"--var=PATTERN={AWKWARD}", "--secret=TOKEN=swordfish")
+    values = [f"--var=PATTERN={AWKWARD}", "--secret=TOKEN=swordfish", f"--var=NAME={environment}"]
+    values.append(f"--env=STAND_IN_CONDA={conda_prefix()}")
+    (root / ".ci/docker").mkdir(parents=True)
+    (root / ".ci/docker/build.sh").touch()
     run = run_workflows(root, wheelhouse, *values, labels=labels)
 
     assert run.status == 0
@@ -79,6 +86,7 @@ def test_both_test_infra_executors_hand_over_files_and_values(tmp_path, wheelhou
         job = f"test-x-preinstalled-{executor}"
         results = run.artifacts / job / job
         assert list((run.artifacts / job).iterdir()) == [results]
+        assert len(list(run.artifacts.glob(f"build-*-{executor}/**/*.whl"))) == 1
         assert run.report(job, "reports/smoke.json")["cases"]["passed"] > 0
         assert (results / "output/pattern").read_text() == AWKWARD
         assert "the token is ***, of 9 letters" in (results / "job.log").read_text()

@@ -38,6 +38,7 @@ def run_workflows(root, wheelhouse, *flags, labels=("ubuntu-24.04",)):
     store = scratch / "artifacts"
     store.mkdir(parents=True)
     command = ["act", "push", *_OFFLINE.split(), *flags, f"--env=STAND_IN_STORE={store}"]
+    command += [f"--env=STAND_INS={_STAND_INS}"]
     command += [f"--platform={label}=-self-hosted" for label in labels]
     command += [f"--local-repository={mapping}" for mapping in _stand_ins(scratch)]
     env = {
@@ -71,5 +72,6 @@ def _stand_ins(scratch):
     workflows = scratch / "test-infra/.github/workflows"
     workflows.mkdir(parents=True)
     for version in ("v2", "v3"):
-        shutil.copy(_STAND_INS / "linux_job.yml", workflows / f"linux_job_{version}.yml")
+        text = (_STAND_INS / "linux_job.yml").read_text().replace("VERSION", version)
+        (workflows / f"linux_job_{version}.yml").write_text(text)
     yield f"pytorch/test-infra@{BUILTIN_PINS['pytorch/test-infra'].commit}={scratch / 'test-infra'}"

@@ -18,7 +18,7 @@ from support.wheel_index import WheelIndex
 
 IMAGE = "localhost/cclmatrix-bare:test"
 IMAGE_PYTHON = "3.11"
-_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cclmatrix-tests")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cclmatrix-tests")
 _CONFIGURATION = """\
 [containers]
 netns = "host"
@@ -34,10 +34,10 @@ def podman_env():
     """Variables under which `podman run IMAGE` works. The first call takes a minute."""
     for program in ("podman", "runc", "debootstrap"):
         assert shutil.which(program), f"{program} is not installed"
-    _CACHE.mkdir(parents=True, exist_ok=True)
-    configuration = _CACHE / "containers.conf"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    configuration = CACHE / "containers.conf"
     env = {"CONTAINERS_CONF": str(configuration), "CCLMATRIX_ENGINE": "podman"}
-    with FileLock(_CACHE / "image.lock"):
+    with FileLock(CACHE / "image.lock"):
         configuration.write_text(_CONFIGURATION)
         if subprocess.run(["podman", "image", "exists", IMAGE], env=os.environ | env).returncode:
             _import_image(os.environ | env)
@@ -49,9 +49,9 @@ def toolkit_index(*more):
     """Serves pip, cclmatrix's dependencies and the requirements `more`, for the image's Python."""
     wanted = [r for r in importlib.metadata.requires("cclmatrix") if "extra ==" not in r]
     wanted += ["pip==25.2", *more]
-    folder = _CACHE / f"wheels-{hashlib.sha256(repr(wanted).encode()).hexdigest()[:12]}"
-    _CACHE.mkdir(parents=True, exist_ok=True)
-    with FileLock(_CACHE / "wheels.lock"):
+    folder = CACHE / f"wheels-{hashlib.sha256(repr(wanted).encode()).hexdigest()[:12]}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(CACHE / "wheels.lock"):
         if not (folder / "finished").exists():
             download = [sys.executable, "-m", "pip", "download", "--quiet", f"--dest={folder}"]
             download += ["--only-binary=:all:", f"--python-version={IMAGE_PYTHON}"]
@@ -64,7 +64,7 @@ def toolkit_index(*more):
 
 
 def _import_image(env):
-    root, archive = _CACHE / "rootfs", _CACHE / "rootfs.tar"
+    root, archive = CACHE / "rootfs", CACHE / "rootfs.tar"
     shutil.rmtree(root, ignore_errors=True)
     for command in (
         ["debootstrap", "--variant=minbase", "--include=python3", "bookworm", root],

@@ -113,7 +113,9 @@ jobs:
             while IFS= read -r -d '' file; do
               verdict=skip
               while read -r sign pattern; do
-                if [[ -n $pattern && $file =~ $pattern ]]; then verdict=$sign; fi
+                [[ -n $pattern ]] || continue
+                # shellcheck disable=SC2319 # 2 is a pattern that bash refuses, such as [z-a]
+                if [[ $file =~ $pattern ]]; then verdict=$sign; elif (($? == 2)); then return 0; fi
               done <<<"${!filter}"
               if [[ $verdict == take ]]; then return 0; fi
             done <"$RUNNER_TEMP/changed"
