@@ -8,7 +8,7 @@ on:
 fork-schedules: skip
 
 targets:
-  - {runner: a10g, cuda: "13.0", python: "3.12", torch: 2.13.0}
+  - {runner: a10g, cuda: "13.2", python: "3.12", torch: 2.16.0}
   - {runner: h100, cuda: "13.2", python: "3.12", torch: nightly, events: schedule}
 
 stages:

@@ -8,8 +8,8 @@ on:
 fork-schedules: skip
 
 targets:
-  - {runner: mi350, rocm: "7.2", python: "3.12", torch: 2.13.0}
-  - {runner: mi350, rocm: "7.2", python: "3.12", torch: nightly, events: schedule}
+  - {runner: mi350, rocm: "7.14", python: "3.12", torch: 2.14.1}
+  - {runner: mi350, rocm: "10.0", python: "3.12", torch: nightly, events: schedule}
 
 stages:
   test:

@@ -17,24 +17,24 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
-  test-nccl-cuda13_0-py3_12-2_13_0:
-    name: test-nccl-cuda13.0-py3.12-2.13.0
+  test-nccl-cuda13_2-py3_12-2_16_0:
+    name: test-nccl-cuda13.2-py3.12-2.16.0
     if: ${{ github.event_name != 'schedule' || !github.event.repository.fork }}
     permissions:
       contents: read # linux_job_v2.yml checks out the repository
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: test-nccl-cuda13.0-py3.12-2.13.0
+      job-name: test-nccl-cuda13.2-py3.12-2.16.0
       runner: linux.g5.12xlarge.nvidia.gpu
       gpu-arch-type: cuda
-      gpu-arch-version: "13.0"
+      gpu-arch-version: "13.2"
       timeout: 40
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
-      upload-artifact: test-nccl-cuda13.0-py3.12-2.13.0${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: test-nccl-cuda13.2-py3.12-2.16.0${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
-        exec bash .github/cclmatrix/bootstrap.sh nox -s test-nccl-cuda13.0-py3.12-2.13.0 -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.2
+        exec bash .github/cclmatrix/bootstrap.sh nox -s test-nccl-cuda13.2-py3.12-2.16.0 -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
 
   test-nccl-cuda13_2-py3_12-nightly:
@@ -61,7 +61,7 @@ jobs:
 
   gate-nccl:
     name: gate-nccl
-    needs: [test-nccl-cuda13_0-py3_12-2_13_0, test-nccl-cuda13_2-py3_12-nightly]
+    needs: [test-nccl-cuda13_2-py3_12-2_16_0, test-nccl-cuda13_2-py3_12-nightly]
     if: ${{ always() }}
     permissions: {}
     runs-on: ubuntu-24.04
@@ -76,7 +76,7 @@ jobs:
           TOKENLESS: ""
           WITHHELD: ""
           # job, result, whether it was due, whether it needs a token, why it may fail or is off
-          CCL_ROW_1: test-nccl-cuda13.0-py3.12-2.13.0 ${{ needs.test-nccl-cuda13_0-py3_12-2_13_0.result }} true -
+          CCL_ROW_1: test-nccl-cuda13.2-py3.12-2.16.0 ${{ needs.test-nccl-cuda13_2-py3_12-2_16_0.result }} true -
           CCL_ROW_2: test-nccl-cuda13.2-py3.12-nightly ${{ needs.test-nccl-cuda13_2-py3_12-nightly.result }} ${{ github.event_name == 'schedule' }} -
         run: |
           status=0 untested=0 passed=0

@@ -18,8 +18,8 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
-  test-rccl-rocm7_2-py3_12-2_13_0:
-    name: test-rccl-rocm7.2-py3.12-2.13.0
+  test-rccl-rocm7_14-py3_12-2_14_1:
+    name: test-rccl-rocm7.14-py3.12-2.14.1
     if: >-
       ${{ (github.event_name != 'schedule' || !github.event.repository.fork)
       && (github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository) }}
@@ -28,21 +28,21 @@ jobs:
       id-token: write # linux_job_v2.yml signs in to ECR by OIDC on ROCm
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: test-rccl-rocm7.2-py3.12-2.13.0
+      job-name: test-rccl-rocm7.14-py3.12-2.14.1
       runner: amd-mi350-runner
       gpu-arch-type: rocm
-      gpu-arch-version: "7.2"
+      gpu-arch-version: "7.14"
       timeout: 40
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
-      upload-artifact: test-rccl-rocm7.2-py3.12-2.13.0${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: test-rccl-rocm7.14-py3.12-2.14.1${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        export CCL_IMAGE=pytorch/almalinux-builder:rocm7.2
-        exec bash .github/cclmatrix/bootstrap.sh nox -s test-rccl-rocm7.2-py3.12-2.13.0 -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:rocm7.14
+        exec bash .github/cclmatrix/bootstrap.sh nox -s test-rccl-rocm7.14-py3.12-2.14.1 -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
 
-  test-rccl-rocm7_2-py3_12-nightly:
-    name: test-rccl-rocm7.2-py3.12-nightly
+  test-rccl-rocm10_0-py3_12-nightly:
+    name: test-rccl-rocm10.0-py3.12-nightly
     if: >-
       ${{ (github.event_name != 'schedule' || !github.event.repository.fork)
       && github.event_name == 'schedule' }}
@@ -51,22 +51,22 @@ jobs:
       id-token: write # linux_job_v2.yml signs in to ECR by OIDC on ROCm
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: test-rccl-rocm7.2-py3.12-nightly
+      job-name: test-rccl-rocm10.0-py3.12-nightly
       runner: amd-mi350-runner
       gpu-arch-type: rocm
-      gpu-arch-version: "7.2"
+      gpu-arch-version: "10.0"
       timeout: 40
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
-      upload-artifact: test-rccl-rocm7.2-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: test-rccl-rocm10.0-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        export CCL_IMAGE=pytorch/almalinux-builder:rocm7.2
-        exec bash .github/cclmatrix/bootstrap.sh nox -s test-rccl-rocm7.2-py3.12-nightly -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:rocm10.0
+        exec bash .github/cclmatrix/bootstrap.sh nox -s test-rccl-rocm10.0-py3.12-nightly -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
 
   gate-rccl:
     name: gate-rccl
-    needs: [test-rccl-rocm7_2-py3_12-2_13_0, test-rccl-rocm7_2-py3_12-nightly]
+    needs: [test-rccl-rocm7_14-py3_12-2_14_1, test-rccl-rocm10_0-py3_12-nightly]
     if: ${{ always() }}
     permissions: {}
     runs-on: ubuntu-24.04
@@ -81,8 +81,8 @@ jobs:
           TOKENLESS: ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository && 'a fork' || '' }}
           WITHHELD: OIDC token
           # job, result, whether it was due, whether it needs a token, why it may fail or is off
-          CCL_ROW_1: test-rccl-rocm7.2-py3.12-2.13.0 ${{ needs.test-rccl-rocm7_2-py3_12-2_13_0.result }} true token
-          CCL_ROW_2: test-rccl-rocm7.2-py3.12-nightly ${{ needs.test-rccl-rocm7_2-py3_12-nightly.result }} ${{ github.event_name == 'schedule' }} -
+          CCL_ROW_1: test-rccl-rocm7.14-py3.12-2.14.1 ${{ needs.test-rccl-rocm7_14-py3_12-2_14_1.result }} true token
+          CCL_ROW_2: test-rccl-rocm10.0-py3.12-nightly ${{ needs.test-rccl-rocm10_0-py3_12-nightly.result }} ${{ github.event_name == 'schedule' }} -
         run: |
           status=0 untested=0 passed=0
           report() {

@@ -5,8 +5,8 @@ variants:
   lean:
     env: {USE_TRANSPORT: 0, USE_PROFILER: 0}
 targets:
-  - {runner: a10g, cuda: "13.0", python: "3.12", torch: stable}
-  - {runner: a10g, cuda: "13.0", python: "3.12", torch: nightly, variant: [default, lean]}
+  - {runner: a10g, cuda: "13.2", python: "3.12", torch: stable}
+  - {runner: a10g, cuda: "13.2", python: "3.12", torch: nightly, variant: [default, lean]}
 checkout: {submodules: recursive}
 prepare: source ci/activate-conda.sh
 stages:

@@ -1,7 +1,7 @@
 # A three-hour build, so on main only. `list` shows that RCCL is built and not tested.
 backend: rccl
 on: {push: {branches: main}}
-targets: {runner: mi350, rocm: "7.2", python: "3.12", torch: nightly}
+targets: {runner: mi350, rocm: "10.0", python: "3.12", torch: nightly}
 checkout: {submodules: recursive}
 prepare: source ci/activate-conda.sh
 stages:

@@ -8,7 +8,7 @@ drafts: skip
 fork-schedules: skip
 targets:
   runner: h100
-  cuda: "13.0"
+  cuda: "13.2"
   image-version: "12.8"
   torch: nightly
   unless: {label: ciflow/rocm}

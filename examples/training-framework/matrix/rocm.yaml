@@ -8,7 +8,7 @@ drafts: skip
 fork-schedules: skip
 targets:
   runner: mi350
-  rocm: "7.2"
+  rocm: "10.0"
   torch: nightly
   when: [{branch: main}, {tag: ciflow/rocm/*}, {label: ciflow/rocm}]
 packages: [torchvision, torchao]

@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+from cclmatrix.backends import backend_of_job
 from cclmatrix.ranks.spec import AUTO, DEFAULT_RANKS, DEFAULT_TIMEOUT
 from cclmatrix.worlds.options import WorldOptions
 
@@ -50,8 +51,7 @@ def writable_file(_: click.Context, __: click.Parameter, path: Path | None) -> P
 _OPTIONS = (
     click.option(
         "--backend",
-        default=AUTO,
-        envvar="CCL_BACKEND",
+        default=lambda: backend_of_job(os.environ) or AUTO,
         metavar="NAME",
         help="gloo, nccl, rccl, xccl, or one that --import registers. A named backend never falls "
         "back. The default is the job's, or else auto: the accelerator's backend, or Gloo.",

@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 
 import pytest
 
-from cclmatrix.backends import BACKENDS
+from cclmatrix.backends import BACKENDS, backend_of_job
 from cclmatrix.errors import BadInput, CannotRunHere, did_you_mean
 from cclmatrix.ranks.job import blind_spot_failure, job_shares_gpus, ranks_of_job
 from cclmatrix.ranks.launcher import Launcher
@@ -92,7 +92,7 @@ class WorldRunner:
     def _setup_for(self, marker: MarkerArguments) -> Setup:
         option = self._config.option
         imports = tuple(self._config.getini("ranks_import"))
-        backend = (option.ranks_backend or os.environ.get("CCL_BACKEND") or AUTO).lower()
+        backend = (option.ranks_backend or backend_of_job(os.environ) or AUTO).lower()
         request = partial(
             Request,
             backend=backend,

@@ -14,231 +14,231 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
-  build-cuda-cuda13_0-py3_12-stable:
-    name: build-cuda-cuda13.0-py3.12-stable
+  build-cuda-cuda13_2-py3_12-stable:
+    name: build-cuda-cuda13.2-py3.12-stable
     permissions:
       contents: read # linux_job_v2.yml checks out the repository
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: build-cuda-cuda13.0-py3.12-stable
+      job-name: build-cuda-cuda13.2-py3.12-stable
       runner: linux.12xlarge
-      docker-image: pytorch/almalinux-builder:cuda13.0
+      docker-image: pytorch/almalinux-builder:cuda13.2
       timeout: 70
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
-      upload-artifact: build-cuda-cuda13.0-py3.12-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: build-cuda-cuda13.2-py3.12-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
-        bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.0-py3.12-stable -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.2
+        bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.2-py3.12-stable -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
         # The callee also uploads dist/*.whl, which would store each of our wheels twice.
         find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
 
-  build-cuda-cuda13_0-py3_12-nightly:
-    name: build-cuda-cuda13.0-py3.12-nightly
+  build-cuda-cuda13_2-py3_12-nightly:
+    name: build-cuda-cuda13.2-py3.12-nightly
     permissions:
       contents: read # linux_job_v2.yml checks out the repository
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: build-cuda-cuda13.0-py3.12-nightly
+      job-name: build-cuda-cuda13.2-py3.12-nightly
       runner: linux.12xlarge
-      docker-image: pytorch/almalinux-builder:cuda13.0
+      docker-image: pytorch/almalinux-builder:cuda13.2
       timeout: 70
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
-      upload-artifact: build-cuda-cuda13.0-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: build-cuda-cuda13.2-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
-        bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.0-py3.12-nightly -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.2
+        bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.2-py3.12-nightly -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
         # The callee also uploads dist/*.whl, which would store each of our wheels twice.
         find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
 
-  build-cuda-cuda13_0-py3_12-nightly-lean:
-    name: build-cuda-cuda13.0-py3.12-nightly-lean
+  build-cuda-cuda13_2-py3_12-nightly-lean:
+    name: build-cuda-cuda13.2-py3.12-nightly-lean
     permissions:
       contents: read # linux_job_v2.yml checks out the repository
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: build-cuda-cuda13.0-py3.12-nightly-lean
+      job-name: build-cuda-cuda13.2-py3.12-nightly-lean
       runner: linux.12xlarge
-      docker-image: pytorch/almalinux-builder:cuda13.0
+      docker-image: pytorch/almalinux-builder:cuda13.2
       timeout: 70
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
-      upload-artifact: build-cuda-cuda13.0-py3.12-nightly-lean${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: build-cuda-cuda13.2-py3.12-nightly-lean${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
-        bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.0-py3.12-nightly-lean -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.2
+        bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.2-py3.12-nightly-lean -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
         # The callee also uploads dist/*.whl, which would store each of our wheels twice.
         find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
 
-  cpp-cuda-cuda13_0-py3_12-stable:
-    name: cpp-cuda-cuda13.0-py3.12-stable
+  cpp-cuda-cuda13_2-py3_12-stable:
+    name: cpp-cuda-cuda13.2-py3.12-stable
     permissions:
       contents: read # linux_job_v2.yml checks out the repository
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: cpp-cuda-cuda13.0-py3.12-stable
+      job-name: cpp-cuda-cuda13.2-py3.12-stable
       runner: linux.g5.12xlarge.nvidia.gpu
       gpu-arch-type: cuda
-      gpu-arch-version: "13.0"
+      gpu-arch-version: "13.2"
       timeout: 70
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
-      upload-artifact: cpp-cuda-cuda13.0-py3.12-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: cpp-cuda-cuda13.2-py3.12-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
-        exec bash .github/cclmatrix/bootstrap.sh nox -s cpp-cuda-cuda13.0-py3.12-stable -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.2
+        exec bash .github/cclmatrix/bootstrap.sh nox -s cpp-cuda-cuda13.2-py3.12-stable -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
 
-  cpp-cuda-cuda13_0-py3_12-nightly:
-    name: cpp-cuda-cuda13.0-py3.12-nightly
+  cpp-cuda-cuda13_2-py3_12-nightly:
+    name: cpp-cuda-cuda13.2-py3.12-nightly
     permissions:
       contents: read # linux_job_v2.yml checks out the repository
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: cpp-cuda-cuda13.0-py3.12-nightly
+      job-name: cpp-cuda-cuda13.2-py3.12-nightly
       runner: linux.g5.12xlarge.nvidia.gpu
       gpu-arch-type: cuda
-      gpu-arch-version: "13.0"
+      gpu-arch-version: "13.2"
       timeout: 70
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
-      upload-artifact: cpp-cuda-cuda13.0-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: cpp-cuda-cuda13.2-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
-        exec bash .github/cclmatrix/bootstrap.sh nox -s cpp-cuda-cuda13.0-py3.12-nightly -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.2
+        exec bash .github/cclmatrix/bootstrap.sh nox -s cpp-cuda-cuda13.2-py3.12-nightly -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
 
-  test-cuda-cuda13_0-py3_12-stable:
-    name: test-cuda-cuda13.0-py3.12-stable
-    needs: [build-cuda-cuda13_0-py3_12-stable, cclmatrix-artifact-1]
+  test-cuda-cuda13_2-py3_12-stable:
+    name: test-cuda-cuda13.2-py3.12-stable
+    needs: [build-cuda-cuda13_2-py3_12-stable, cclmatrix-artifact-1]
     permissions:
       contents: read # linux_job_v2.yml checks out the repository
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: test-cuda-cuda13.0-py3.12-stable
+      job-name: test-cuda-cuda13.2-py3.12-stable
       runner: linux.g5.12xlarge.nvidia.gpu
       gpu-arch-type: cuda
-      gpu-arch-version: "13.0"
+      gpu-arch-version: "13.2"
       timeout: 130
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
       download-artifact: ${{ needs.cclmatrix-artifact-1.outputs.name }}
-      upload-artifact: test-cuda-cuda13.0-py3.12-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: test-cuda-cuda13.2-py3.12-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         read -r CCL_VARS <<'JSON'
         {"QUARANTINED_TESTS": ${{ toJSON(vars.QUARANTINED_TESTS) }}}
         JSON
         export CCL_VARS
-        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
-        exec bash .github/cclmatrix/bootstrap.sh nox -s test-cuda-cuda13.0-py3.12-stable -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.2
+        exec bash .github/cclmatrix/bootstrap.sh nox -s test-cuda-cuda13.2-py3.12-stable -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
 
-  test-cuda-cuda13_0-py3_12-nightly:
-    name: test-cuda-cuda13.0-py3.12-nightly
-    needs: [build-cuda-cuda13_0-py3_12-nightly, cclmatrix-artifact-2]
+  test-cuda-cuda13_2-py3_12-nightly:
+    name: test-cuda-cuda13.2-py3.12-nightly
+    needs: [build-cuda-cuda13_2-py3_12-nightly, cclmatrix-artifact-2]
     permissions:
       contents: read # linux_job_v2.yml checks out the repository
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: test-cuda-cuda13.0-py3.12-nightly
+      job-name: test-cuda-cuda13.2-py3.12-nightly
       runner: linux.g5.12xlarge.nvidia.gpu
       gpu-arch-type: cuda
-      gpu-arch-version: "13.0"
+      gpu-arch-version: "13.2"
       timeout: 130
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
       download-artifact: ${{ needs.cclmatrix-artifact-2.outputs.name }}
-      upload-artifact: test-cuda-cuda13.0-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: test-cuda-cuda13.2-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         read -r CCL_VARS <<'JSON'
         {"QUARANTINED_TESTS": ${{ toJSON(vars.QUARANTINED_TESTS) }}}
         JSON
         export CCL_VARS
-        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
-        exec bash .github/cclmatrix/bootstrap.sh nox -s test-cuda-cuda13.0-py3.12-nightly -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.2
+        exec bash .github/cclmatrix/bootstrap.sh nox -s test-cuda-cuda13.2-py3.12-nightly -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
 
-  test-cuda-cuda13_0-py3_12-nightly-lean:
-    name: test-cuda-cuda13.0-py3.12-nightly-lean
-    needs: [build-cuda-cuda13_0-py3_12-nightly-lean, cclmatrix-artifact-3]
+  test-cuda-cuda13_2-py3_12-nightly-lean:
+    name: test-cuda-cuda13.2-py3.12-nightly-lean
+    needs: [build-cuda-cuda13_2-py3_12-nightly-lean, cclmatrix-artifact-3]
     permissions:
       contents: read # linux_job_v2.yml checks out the repository
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: test-cuda-cuda13.0-py3.12-nightly-lean
+      job-name: test-cuda-cuda13.2-py3.12-nightly-lean
       runner: linux.g5.12xlarge.nvidia.gpu
       gpu-arch-type: cuda
-      gpu-arch-version: "13.0"
+      gpu-arch-version: "13.2"
       timeout: 130
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
       download-artifact: ${{ needs.cclmatrix-artifact-3.outputs.name }}
-      upload-artifact: test-cuda-cuda13.0-py3.12-nightly-lean${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: test-cuda-cuda13.2-py3.12-nightly-lean${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         read -r CCL_VARS <<'JSON'
         {"QUARANTINED_TESTS": ${{ toJSON(vars.QUARANTINED_TESTS) }}}
         JSON
         export CCL_VARS
-        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.0
-        exec bash .github/cclmatrix/bootstrap.sh nox -s test-cuda-cuda13.0-py3.12-nightly-lean -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.2
+        exec bash .github/cclmatrix/bootstrap.sh nox -s test-cuda-cuda13.2-py3.12-nightly-lean -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
 
   cclmatrix-artifact-1:
-    name: artifact of build-cuda-cuda13.0-py3.12-stable
-    needs: [build-cuda-cuda13_0-py3_12-stable]
+    name: artifact of build-cuda-cuda13.2-py3.12-stable
+    needs: [build-cuda-cuda13_2-py3_12-stable]
     permissions: {}
     runs-on: ubuntu-24.04
     timeout-minutes: 5
     outputs:
-      name: build-cuda-cuda13.0-py3.12-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      name: build-cuda-cuda13.2-py3.12-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
     steps:
       - run: "true"
 
   cclmatrix-artifact-2:
-    name: artifact of build-cuda-cuda13.0-py3.12-nightly
-    needs: [build-cuda-cuda13_0-py3_12-nightly]
+    name: artifact of build-cuda-cuda13.2-py3.12-nightly
+    needs: [build-cuda-cuda13_2-py3_12-nightly]
     permissions: {}
     runs-on: ubuntu-24.04
     timeout-minutes: 5
     outputs:
-      name: build-cuda-cuda13.0-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      name: build-cuda-cuda13.2-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
     steps:
       - run: "true"
 
   cclmatrix-artifact-3:
-    name: artifact of build-cuda-cuda13.0-py3.12-nightly-lean
-    needs: [build-cuda-cuda13_0-py3_12-nightly-lean]
+    name: artifact of build-cuda-cuda13.2-py3.12-nightly-lean
+    needs: [build-cuda-cuda13_2-py3_12-nightly-lean]
     permissions: {}
     runs-on: ubuntu-24.04
     timeout-minutes: 5
     outputs:
-      name: build-cuda-cuda13.0-py3.12-nightly-lean${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      name: build-cuda-cuda13.2-py3.12-nightly-lean${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
     steps:
       - run: "true"
 
   gate-cuda:
     name: gate-cuda
     needs:
-      - build-cuda-cuda13_0-py3_12-stable
-      - build-cuda-cuda13_0-py3_12-nightly
-      - build-cuda-cuda13_0-py3_12-nightly-lean
-      - cpp-cuda-cuda13_0-py3_12-stable
-      - cpp-cuda-cuda13_0-py3_12-nightly
-      - test-cuda-cuda13_0-py3_12-stable
-      - test-cuda-cuda13_0-py3_12-nightly
-      - test-cuda-cuda13_0-py3_12-nightly-lean
+      - build-cuda-cuda13_2-py3_12-stable
+      - build-cuda-cuda13_2-py3_12-nightly
+      - build-cuda-cuda13_2-py3_12-nightly-lean
+      - cpp-cuda-cuda13_2-py3_12-stable
+      - cpp-cuda-cuda13_2-py3_12-nightly
+      - test-cuda-cuda13_2-py3_12-stable
+      - test-cuda-cuda13_2-py3_12-nightly
+      - test-cuda-cuda13_2-py3_12-nightly-lean
     if: ${{ always() }}
     permissions: {}
     runs-on: ubuntu-24.04
@@ -253,14 +253,14 @@ jobs:
           TOKENLESS: ""
           WITHHELD: ""
           # job, result, whether it was due, whether it needs a token, why it may fail or is off
-          CCL_ROW_1: build-cuda-cuda13.0-py3.12-stable ${{ needs.build-cuda-cuda13_0-py3_12-stable.result }} true -
-          CCL_ROW_2: build-cuda-cuda13.0-py3.12-nightly ${{ needs.build-cuda-cuda13_0-py3_12-nightly.result }} true -
-          CCL_ROW_3: build-cuda-cuda13.0-py3.12-nightly-lean ${{ needs.build-cuda-cuda13_0-py3_12-nightly-lean.result }} true -
-          CCL_ROW_4: cpp-cuda-cuda13.0-py3.12-stable ${{ needs.cpp-cuda-cuda13_0-py3_12-stable.result }} true -
-          CCL_ROW_5: cpp-cuda-cuda13.0-py3.12-nightly ${{ needs.cpp-cuda-cuda13_0-py3_12-nightly.result }} true -
-          CCL_ROW_6: test-cuda-cuda13.0-py3.12-stable ${{ needs.test-cuda-cuda13_0-py3_12-stable.result }} true -
-          CCL_ROW_7: test-cuda-cuda13.0-py3.12-nightly ${{ needs.test-cuda-cuda13_0-py3_12-nightly.result }} true -
-          CCL_ROW_8: test-cuda-cuda13.0-py3.12-nightly-lean ${{ needs.test-cuda-cuda13_0-py3_12-nightly-lean.result }} true -
+          CCL_ROW_1: build-cuda-cuda13.2-py3.12-stable ${{ needs.build-cuda-cuda13_2-py3_12-stable.result }} true -
+          CCL_ROW_2: build-cuda-cuda13.2-py3.12-nightly ${{ needs.build-cuda-cuda13_2-py3_12-nightly.result }} true -
+          CCL_ROW_3: build-cuda-cuda13.2-py3.12-nightly-lean ${{ needs.build-cuda-cuda13_2-py3_12-nightly-lean.result }} true -
+          CCL_ROW_4: cpp-cuda-cuda13.2-py3.12-stable ${{ needs.cpp-cuda-cuda13_2-py3_12-stable.result }} true -
+          CCL_ROW_5: cpp-cuda-cuda13.2-py3.12-nightly ${{ needs.cpp-cuda-cuda13_2-py3_12-nightly.result }} true -
+          CCL_ROW_6: test-cuda-cuda13.2-py3.12-stable ${{ needs.test-cuda-cuda13_2-py3_12-stable.result }} true -
+          CCL_ROW_7: test-cuda-cuda13.2-py3.12-nightly ${{ needs.test-cuda-cuda13_2-py3_12-nightly.result }} true -
+          CCL_ROW_8: test-cuda-cuda13.2-py3.12-nightly-lean ${{ needs.test-cuda-cuda13_2-py3_12-nightly-lean.result }} true -
         run: |
           status=0 untested=0 passed=0
           report() {

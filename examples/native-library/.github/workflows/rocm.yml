@@ -13,32 +13,32 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
-  build-rocm-rocm7_2-py3_12-nightly:
-    name: build-rocm-rocm7.2-py3.12-nightly
+  build-rocm-rocm10_0-py3_12-nightly:
+    name: build-rocm-rocm10.0-py3.12-nightly
     permissions:
       contents: read # linux_job_v2.yml checks out the repository
       id-token: write # linux_job_v2.yml signs in to ECR by OIDC on ROCm
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: build-rocm-rocm7.2-py3.12-nightly
+      job-name: build-rocm-rocm10.0-py3.12-nightly
       runner: amd-mi350-runner
       gpu-arch-type: rocm
-      gpu-arch-version: "7.2"
+      gpu-arch-version: "10.0"
       timeout: 190
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
-      upload-artifact: build-rocm-rocm7.2-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: build-rocm-rocm10.0-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        export CCL_IMAGE=pytorch/almalinux-builder:rocm7.2
-        bash .github/cclmatrix/bootstrap.sh nox -s build-rocm-rocm7.2-py3.12-nightly -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:rocm10.0
+        bash .github/cclmatrix/bootstrap.sh nox -s build-rocm-rocm10.0-py3.12-nightly -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
         # The callee also uploads dist/*.whl, which would store each of our wheels twice.
         find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
 
   gate-rocm:
     name: gate-rocm
-    needs: [build-rocm-rocm7_2-py3_12-nightly]
+    needs: [build-rocm-rocm10_0-py3_12-nightly]
     if: ${{ always() }}
     permissions: {}
     runs-on: ubuntu-24.04
@@ -53,8 +53,8 @@ jobs:
           TOKENLESS: ""
           WITHHELD: ""
           # job, result, whether it was due, whether it needs a token, why it may fail or is off
-          CCL_ROW_1: build-rocm-rocm7.2-py3.12-nightly ${{ needs.build-rocm-rocm7_2-py3_12-nightly.result }} true -
-          CCL_ROW_2: test-rocm-rocm7.2-py3.12-nightly disabled false - the RCCL transport does not pass its tests yet
+          CCL_ROW_1: build-rocm-rocm10.0-py3.12-nightly ${{ needs.build-rocm-rocm10_0-py3_12-nightly.result }} true -
+          CCL_ROW_2: test-rocm-rocm10.0-py3.12-nightly disabled false - the RCCL transport does not pass its tests yet
         run: |
           status=0 untested=0 passed=0
           report() {

@@ -131,8 +131,8 @@ jobs:
           tree=$(git rev-parse --verify "HEAD:./$FOLDER_1")
           echo "tree-1=$tree" | tee -a "$GITHUB_OUTPUT"
 
-  test-cuda-cuda13_0-nightly:
-    name: test-cuda-cuda13.0-nightly
+  test-cuda-cuda13_2-nightly:
+    name: test-cuda-cuda13.2-nightly
     needs: [inspect-cuda]
     if: >-
       ${{ !github.event.pull_request.draft
@@ -145,21 +145,21 @@ jobs:
       id-token: write # linux_job_v3.yml asks for it in its own `permissions`
     uses: pytorch/test-infra/.github/workflows/linux_job_v3.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: test-cuda-cuda13.0-nightly
+      job-name: test-cuda-cuda13.2-nightly
       runner: mt-l-bx86iamx-176-1800-h100-8
       gpu-arch-type: cuda
       gpu-arch-version: "12.8"
       docker-image: ghcr.io/example/trainer-cuda:${{ needs.inspect-cuda.outputs.tree-1 }}
       timeout: 70
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      upload-artifact: test-cuda-cuda13.0-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: test-cuda-cuda13.2-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         export CCL_IMAGE=ghcr.io/example/trainer-cuda:${{ needs.inspect-cuda.outputs.tree-1 }}
-        exec bash .github/cclmatrix/bootstrap.sh nox -s test-cuda-cuda13.0-nightly -- \
+        exec bash .github/cclmatrix/bootstrap.sh nox -s test-cuda-cuda13.2-nightly -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
 
-  models-cuda-cuda13_0-nightly:
-    name: models-cuda-cuda13.0-nightly
+  models-cuda-cuda13_2-nightly:
+    name: models-cuda-cuda13.2-nightly
     needs: [inspect-cuda]
     if: >-
       ${{ !github.event.pull_request.draft
@@ -173,7 +173,7 @@ jobs:
     uses: pytorch/test-infra/.github/workflows/linux_job_v3.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     secrets: inherit # zizmor: ignore[secrets-inherit] the callee declares none; see secrets-env
     with:
-      job-name: models-cuda-cuda13.0-nightly
+      job-name: models-cuda-cuda13.2-nightly
       runner: mt-l-bx86iamx-176-1800-h100-8
       gpu-arch-type: cuda
       gpu-arch-version: "12.8"
@@ -181,14 +181,14 @@ jobs:
       timeout: 100
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       secrets-env: HF_TOKEN
-      upload-artifact: models-cuda-cuda13.0-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: models-cuda-cuda13.2-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         export CCL_IMAGE=ghcr.io/example/trainer-cuda:${{ needs.inspect-cuda.outputs.tree-1 }}
-        exec bash .github/cclmatrix/bootstrap.sh nox -s models-cuda-cuda13.0-nightly -- \
+        exec bash .github/cclmatrix/bootstrap.sh nox -s models-cuda-cuda13.2-nightly -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
 
-  recovery-cuda-cuda13_0-nightly:
-    name: recovery-cuda-cuda13.0-nightly
+  recovery-cuda-cuda13_2-nightly:
+    name: recovery-cuda-cuda13.2-nightly
     needs: [inspect-cuda]
     if: >-
       ${{ !github.event.pull_request.draft
@@ -201,26 +201,26 @@ jobs:
       id-token: write # linux_job_v3.yml asks for it in its own `permissions`
     uses: pytorch/test-infra/.github/workflows/linux_job_v3.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: recovery-cuda-cuda13.0-nightly
+      job-name: recovery-cuda-cuda13.2-nightly
       runner: mt-l-bx86iamx-176-1800-h100-8
       gpu-arch-type: cuda
       gpu-arch-version: "12.8"
       docker-image: ghcr.io/example/trainer-cuda:${{ needs.inspect-cuda.outputs.tree-1 }}
       timeout: 70
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
-      upload-artifact: recovery-cuda-cuda13.0-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: recovery-cuda-cuda13.2-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         export CCL_IMAGE=ghcr.io/example/trainer-cuda:${{ needs.inspect-cuda.outputs.tree-1 }}
-        exec bash .github/cclmatrix/bootstrap.sh nox -s recovery-cuda-cuda13.0-nightly -- \
+        exec bash .github/cclmatrix/bootstrap.sh nox -s recovery-cuda-cuda13.2-nightly -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
 
   gate-cuda:
     name: gate-cuda${{ github.event.pull_request.draft && ' (draft)' || '' }}
     needs:
       - inspect-cuda
-      - test-cuda-cuda13_0-nightly
-      - models-cuda-cuda13_0-nightly
-      - recovery-cuda-cuda13_0-nightly
+      - test-cuda-cuda13_2-nightly
+      - models-cuda-cuda13_2-nightly
+      - recovery-cuda-cuda13_2-nightly
     if: ${{ always() }}
     permissions: {}
     runs-on: ubuntu-24.04
@@ -237,9 +237,9 @@ jobs:
           WITHHELD: ""
           # job, result, whether it was due, whether it needs a token, why it may fail or is off
           CCL_ROW_1: inspect-cuda ${{ needs.inspect-cuda.result }} true -
-          CCL_ROW_2: test-cuda-cuda13.0-nightly ${{ needs.test-cuda-cuda13_0-nightly.result }} ${{ !(contains(github.event.pull_request.labels.*.name, 'ciflow/rocm')) }} -
-          CCL_ROW_3: models-cuda-cuda13.0-nightly ${{ needs.models-cuda-cuda13_0-nightly.result }} ${{ !(contains(github.event.pull_request.labels.*.name, 'ciflow/rocm')) }} -
-          CCL_ROW_4: recovery-cuda-cuda13.0-nightly ${{ needs.recovery-cuda-cuda13_0-nightly.result }} ${{ !(contains(github.event.pull_request.labels.*.name, 'ciflow/rocm')) }} - restarts still race with checkpoint writes
+          CCL_ROW_2: test-cuda-cuda13.2-nightly ${{ needs.test-cuda-cuda13_2-nightly.result }} ${{ !(contains(github.event.pull_request.labels.*.name, 'ciflow/rocm')) }} -
+          CCL_ROW_3: models-cuda-cuda13.2-nightly ${{ needs.models-cuda-cuda13_2-nightly.result }} ${{ !(contains(github.event.pull_request.labels.*.name, 'ciflow/rocm')) }} -
+          CCL_ROW_4: recovery-cuda-cuda13.2-nightly ${{ needs.recovery-cuda-cuda13_2-nightly.result }} ${{ !(contains(github.event.pull_request.labels.*.name, 'ciflow/rocm')) }} - restarts still race with checkpoint writes
         run: |
           status=0 untested=0 passed=0
           report() {

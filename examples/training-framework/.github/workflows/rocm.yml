@@ -132,8 +132,8 @@ jobs:
           tree=$(git rev-parse --verify "HEAD:./$FOLDER_1")
           echo "tree-1=$tree" | tee -a "$GITHUB_OUTPUT"
 
-  test-rocm-rocm7_2-nightly:
-    name: test-rocm-rocm7.2-nightly
+  test-rocm-rocm10_0-nightly:
+    name: test-rocm-rocm10.0-nightly
     needs: [inspect-rocm]
     if: >-
       ${{ !github.event.pull_request.draft
@@ -147,24 +147,24 @@ jobs:
       id-token: write # linux_job_v2.yml signs in to ECR by OIDC on ROCm
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: test-rocm-rocm7.2-nightly
+      job-name: test-rocm-rocm10.0-nightly
       runner: linux.rocm.gpu.ecosystem.gfx950.8
       gpu-arch-type: rocm
-      gpu-arch-version: "7.2"
+      gpu-arch-version: "10.0"
       docker-image: ghcr.io/example/trainer-rocm:${{ needs.inspect-rocm.outputs.tree-1 }}
       timeout: 70
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       docker-build-dir: docker
       use-custom-docker-registry: false
-      upload-artifact: test-rocm-rocm7.2-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: test-rocm-rocm10.0-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
         export CCL_IMAGE=ghcr.io/example/trainer-rocm:${{ needs.inspect-rocm.outputs.tree-1 }}
-        exec bash .github/cclmatrix/bootstrap.sh nox -s test-rocm-rocm7.2-nightly -- \
+        exec bash .github/cclmatrix/bootstrap.sh nox -s test-rocm-rocm10.0-nightly -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
 
   gate-rocm:
     name: gate-rocm${{ github.event.pull_request.draft && ' (draft)' || '' }}
-    needs: [inspect-rocm, test-rocm-rocm7_2-nightly]
+    needs: [inspect-rocm, test-rocm-rocm10_0-nightly]
     if: ${{ always() }}
     permissions: {}
     runs-on: ubuntu-24.04
@@ -181,8 +181,8 @@ jobs:
           WITHHELD: OIDC token
           # job, result, whether it was due, whether it needs a token, why it may fail or is off
           CCL_ROW_1: inspect-rocm ${{ needs.inspect-rocm.result }} true -
-          CCL_ROW_2: test-rocm-rocm7.2-nightly ${{ needs.test-rocm-rocm7_2-nightly.result }} ${{ github.ref == 'refs/heads/main' || startsWith(github.ref, 'refs/tags/ciflow/rocm/') || contains(github.event.pull_request.labels.*.name, 'ciflow/rocm') }} token
-          CCL_ROW_3: models-rocm-rocm7.2-nightly disabled false - the attention kernel runs out of memory on gfx950
+          CCL_ROW_2: test-rocm-rocm10.0-nightly ${{ needs.test-rocm-rocm10_0-nightly.result }} ${{ github.ref == 'refs/heads/main' || startsWith(github.ref, 'refs/tags/ciflow/rocm/') || contains(github.event.pull_request.labels.*.name, 'ciflow/rocm') }} token
+          CCL_ROW_3: models-rocm-rocm10.0-nightly disabled false - the attention kernel runs out of memory on gfx950
         run: |
           status=0 untested=0 passed=0
           report() {
