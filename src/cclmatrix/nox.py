@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import argparse
 import inspect
 import logging
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -39,12 +41,16 @@ def register(root: Path | str | None = None) -> None:
         console.note(f"cclmatrix: no job sessions, because of the matrix:\n{error}")
         return
     for name, jobs in plan.groups.items():
-        about = (
-            f"The {jobs[0].stage} stage on each {jobs[0].backend.title} target that can run here."
-        )
-        _add(name, about, partial(_run, folder, name))
+        _add(name, _describe_group(name, jobs), partial(_run, folder, name))
     for job in plan.jobs.values():
-        _add(job.id, _describe(job), partial(_run, folder, job.id))
+        _add(job.id, _describe(job), partial(_run_if_named if job.once else _run, folder, job.id))
+
+
+def _describe_group(name: str, jobs: list[Job]) -> str:
+    if name == jobs[0].unsharded_id:
+        return f"All {len(jobs)} shards."
+    backends = " or ".join(dict.fromkeys(job.backend.title for job in jobs))
+    return f"The {jobs[0].stage} stage on each {backends} target that can run here."
 
 
 def _describe(job: Job) -> str:
@@ -70,6 +76,16 @@ def _run(folder: Path, name: str, session: nox.Session) -> None:
     with session.chdir(folder):
         if reason := cli.call("run", [name, *session.posargs]):
             session.skip(reason)
+
+
+def _run_if_named(folder: Path, job_id: str, session: nox.Session) -> None:
+    """A `once` stage may publish, and `nox -k` would select it by any part of its name."""
+    parser = argparse.ArgumentParser(add_help=False)
+    from_environment = os.environ.get("NOXSESSION", "").split(",")
+    parser.add_argument("-s", "-e", "--sessions", "--session", nargs="*", default=from_environment)
+    if session.name not in parser.parse_known_args()[0].sessions:
+        session.skip(f"a `once` stage runs only by its own id: nox -s {job_id}")
+    _run(folder, job_id, session)
 
 
 def _add(name: str, description: str, action: Callable[[nox.Session], None]) -> None:

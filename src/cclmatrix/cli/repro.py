@@ -91,6 +91,7 @@ def command(
         here=here,
         reuse_wheels=not here if reuse_wheels is None else reuse_wheels,
         unpinned=unpin,
+        is_named=job_id is not None,
         options=RunOptions(
             container=not no_container, shell=shell, ranks=ranks, share_gpus=share_gpus
         ),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cclmatrix.errors import BadInput, did_you_mean
 from cclmatrix.jobs.dry_run import show_dry_run
-from cclmatrix.jobs.runner import JobRunner, NothingRan, run_group
+from cclmatrix.jobs.runner import JobRunner, NotDue, NothingRan, run_group
 from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.matrix.plan import Plan
 from cclmatrix.report import console
@@ -16,6 +16,8 @@ def run_by_name(
     """Raises if a job fails. Returns the reason for a skip, which nox reports as one."""
     as_group = name not in plan.jobs
     if as_group and name not in plan.groups:
+        if any(name == job.key for workflow in plan.workflows for job in workflow.raw_jobs):
+            raise BadInput(f"{name} is a raw job, which runs on GitHub only.")
         hint = did_you_mean(name, [*plan.groups, *plan.jobs])
         raise BadInput(f"unknown job '{name}'.{hint} `cclmatrix list` shows them all.")
     jobs = plan.groups[name] if as_group else [plan.jobs[name]]
@@ -24,13 +26,16 @@ def run_by_name(
     runner = JobRunner(plan, options)
     try:
         if dry_run:
-            show_dry_run(jobs, runner, as_group=as_group)
+            show_dry_run(jobs, runner, as_group=as_group and name != jobs[0].unsharded_id)
         elif as_group:
             run_group(name, jobs, runner)
         elif (outcome := runner.run(name)).never_started:
             raise NothingRan(str(outcome))
         else:
             outcome.raise_unless_passed()
+    except NotDue as reason:
+        console.say(f"Skipped: {reason}")
+        return f"no need of {name} failed"
     except NothingRan as reason:
         if not allow_skip:
             raise

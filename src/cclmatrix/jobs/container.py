@@ -19,6 +19,7 @@ import cclmatrix
 from cclmatrix import git
 from cclmatrix.errors import CheckFailed
 from cclmatrix.generated import BUILTIN_TEMPLATES
+from cclmatrix.jobs import always
 from cclmatrix.jobs.host.machine import LocalMachine
 from cclmatrix.jobs.inside import ContainerRequest
 from cclmatrix.jobs.install.downloads import download
@@ -174,7 +175,7 @@ def _run(context: RunContext, engine: str, flags: list[str], shell: Shell) -> No
         command += ["--interactive", *(["--tty"] if sys.stdin.isatty() else [])]
     command += ["--entrypoint=bash", context.image.name, bootstrap]
     command += ["python", "-I", "-m", "cclmatrix.jobs.inside", request]
-    supervisor.extend(_GRACE_SECONDS)
+    supervisor.extend(_GRACE_SECONDS + always.EXTRA_SECONDS * bool(context.job.always))
     if context.options.shell:
         supervisor.interact(command, cwd=context.root, env=shell.env | env)
     elif (finished := shell.run(command, env)).status:

@@ -40,8 +40,10 @@ def _steps(
 ) -> Iterator[tuple[str, str]]:
     job, options = context.job, context.options
     due = {each.job.id for each in schedule}
-    for need in job.needs:
+    for need in (need.id for need in context.needs):
         state = f"runs first: {runner.why_due[need]}" if need in due else "up to date"
+        if runner.plan.job(need).once:
+            state = "runs only by its own id"
         yield "needs", f"{need} ({f'from {options.artifacts}' if options.artifacts else state})"
     if job.container and options.container:
         try:
@@ -51,14 +53,14 @@ def _steps(
         yield "container", shlex.join([image, *container_flags(job, runner.machine)])
     for key, value in job.env.items():
         if isinstance(value, GitHubValue):
-            yield "env", f"{key} from {value.context}.{value.name}"
+            yield "env", f"{key} from {value.expression}"
         else:
             yield "env", f"{key}={shlex.quote(value)}"
     yield from _scripts("prepare", job.prepare)
     yield "python", job.python or "the one at hand"
     yield "torch", _torch(job.torch)
     yield from _scripts("setup", job.setup)
-    if any(need.artifacts for need in context.needs):
+    if not job.once and any(need.artifacts for need in context.needs):
         extras = f", with the extras {', '.join(job.extras)}" if job.extras else ""
         yield "wheels", f"any that its needs built{extras}"
     if goes_through_slurm(job, runner.machine):
@@ -66,10 +68,11 @@ def _steps(
     for run in job.smoke:
         yield "smoke", shlex.join(["cclmatrix", "smoke", *smoke_flags(run)])
     yield from _scripts("run", job.run)
+    yield from _scripts("always", job.always)
     for pattern in job.artifacts:
         yield "artifacts", pattern
-    if job.before or job.after:
-        yield "on GitHub", "also its `before` and `after` steps"
+    if job.raw_steps:
+        yield "on GitHub", "also its raw steps"
     yield "timeout", duration(job.timeout)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from cclmatrix import git
 from cclmatrix.backends import BACKEND_VARIABLES
 from cclmatrix.errors import CannotRunHere, CclmatrixError, CheckFailed
+from cclmatrix.jobs.always import then_always
 from cclmatrix.jobs.host import preflight, slurm
 from cclmatrix.jobs.host.machine import LocalMachine
 from cclmatrix.jobs.install.environment import module_command
@@ -72,25 +73,27 @@ class _Execution:
     def run(self) -> None:
         job, lock_writer, shell = self._job, self._lock_writer, self._shell
         leftovers = artifacts.wheels_before(self._context)
-        installation = self._install()
-        # An unmanaged job may have no Python.
-        python = installation.python or describe(sys.executable, os.environ)
-        self._share_gpus_if_needed(installation.torch)
-
         allocation = slurm.Allocation()
-        if self._through_slurm:
-            with self._step("allocation"):
-                allocation = slurm.allocate(job, shell)
-        if self._context.options.shell:
-            console.say("The job is prepared. Leave this shell to end it.")
-            shell.open_for_user(f"({job.id}) \\W \\$ ")
-            return
-        lock_writer.begin("smoke")
-        for title, run in zip(numbered("smoke", len(job.smoke)), job.smoke, strict=True):
-            with shell.step(title):
-                self._smoke(title, run, python.executable, allocation)
-        lock_writer.begin("run")
-        shell.run_scripts("run", job.run, via=allocation.on_first_node)
+        always = () if self._context.options.shell else job.always
+        with then_always(always, shell, lock_writer, lambda: allocation.on_first_node):
+            installation = self._install()
+            # An unmanaged job may have no Python.
+            python = installation.python or describe(sys.executable, os.environ)
+            self._share_gpus_if_needed(installation.torch)
+
+            if self._through_slurm:
+                with self._step("allocation"):
+                    allocation = slurm.allocate(job, shell)
+            if self._context.options.shell:
+                console.say("The job is prepared. Leave this shell to end it.")
+                shell.open_for_user(f"({job.id}) \\W \\$ ")
+                return
+            lock_writer.begin("smoke")
+            for title, run in zip(numbered("smoke", len(job.smoke)), job.smoke, strict=True):
+                with shell.step(title):
+                    self._smoke(title, run, python.executable, allocation)
+            lock_writer.begin("run")
+            shell.run_scripts("run", job.run, via=allocation.on_first_node)
         if job.artifacts:
             with self._step("artifacts"):
                 version = python.version
@@ -218,6 +221,8 @@ def _initial_env(context: RunContext) -> dict[str, str]:
         "CCL_RANKS": str(job.ranks),
         "CCL_NODES": str(job.nodes),
         "CCL_SEED": str(context.seed),
+        "CCL_SHARD": str(job.shard.number if job.shard else 1),
+        "CCL_SHARDS": str(job.shard.count if job.shard else 1),
         "CCL_VARIANT": job.variant or "",
         "CCL_PYTHON_VERSION": job.python or "",
         "CCL_TOOLKIT_VERSION": job.toolkit.version if job.toolkit else "",

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from cclmatrix.errors import CannotRunHere, CheckFailed
+from cclmatrix.errors import CannotRunHere, CclmatrixError, CheckFailed
 from cclmatrix.jobs.container import execute_in_container
 from cclmatrix.jobs.execution import execute
 from cclmatrix.jobs.host.machine import LocalMachine
@@ -20,7 +21,7 @@ from cclmatrix.jobs.process.shell import exported_secrets
 from cclmatrix.jobs.process.supervisor import cancellable, uninterrupted
 from cclmatrix.jobs.process.transcript import nonblocking_output, transcript
 from cclmatrix.jobs.state.artifacts import MANIFEST_NAME
-from cclmatrix.jobs.state.context import RunContext, make_context
+from cclmatrix.jobs.state.context import EVERYDAY_EVENTS, RunContext, make_context
 from cclmatrix.jobs.state.freshness import stamping, why_stale
 from cclmatrix.jobs.state.leftovers import without_leftovers
 from cclmatrix.jobs.state.lock import Source
@@ -29,15 +30,17 @@ from cclmatrix.jobs.state.paths import remove_folder
 from cclmatrix.jobs.state.results import mask_results, stage_junit, stage_results, why_not_writable
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.jobs.state.source import describe_source
-from cclmatrix.matrix.plan import Job, Plan
+from cclmatrix.matrix.plan import EMPTY_SHARD_FILE, Job, Plan
 from cclmatrix.records import as_line
 from cclmatrix.report import console
-
-_EVERYDAY_EVENTS = {"pull_request", "push"}
 
 
 class NothingRan(CannotRunHere):
     """No job could start here: the one failure that --allow-skip excuses."""
+
+
+class NotDue(CclmatrixError):
+    """The job has `if-needs: failed`, and nothing failed."""
 
 
 def run_job(plan: Plan, job_id: str, options: RunOptions) -> JobOutcome:
@@ -59,6 +62,7 @@ class JobRunner:
             results=options.results and options.results.resolve(),
         )
         self.why_due: dict[str, str] = {}  # for each need that `schedule` found it must run
+        self._stale_once: dict[str, str] = {}  # `once` needs whose files are not current, and why
         self._outcomes: dict[str, JobOutcome] = {}
 
     def schedule(self, job_id: str) -> list[RunContext]:
@@ -75,8 +79,12 @@ class JobRunner:
                 return
             considered.add(need_id)
             need = make_context(self.plan, need_id, for_needs, self._source)
-            for earlier in need.job.needs:
-                consider(earlier)
+            if need.job.once:  # it may publish, so it runs only by its own id
+                if need.job.artifacts and (stale := why_stale(self.plan, need)):
+                    self._stale_once[need_id] = stale
+                return
+            for earlier in need.needs:
+                consider(earlier.id)
             if need_id in self._outcomes:
                 reason = None if self._outcomes[need_id].ok else "it failed"
             elif self.options.refresh:
@@ -89,8 +97,8 @@ class JobRunner:
                 due[need_id], self.why_due[need_id] = need, reason
 
         last = make_context(self.plan, job_id, self.options, self._source)
-        for need_id in () if self.options.artifacts else last.job.needs:
-            consider(need_id)
+        for need in () if self.options.artifacts else last.needs:
+            consider(need.id)
         return [*due.values(), last]
 
     def why_cannot_run(self, schedule: list[RunContext]) -> str | None:
@@ -99,7 +107,15 @@ class JobRunner:
             lacks = what_is_lacking(context.job, self.machine, container=self.options.container)
             if lacks:
                 whose = "" if context is schedule[-1] else f"its need {context.job.id} "
-                return whose + ". It also ".join(lacks)
+                hint = ""
+                if whose and schedule[-1].job.once:
+                    hint = ". To run it without its needs, give their results with --artifacts DIR"
+                return whose + ". It also ".join(lacks) + hint
+            for need in self._stale_once.keys() & context.job.needs:
+                return (
+                    f"needs the files of {need}, and {self._stale_once[need]}. A `once` stage "
+                    f"runs only by its own id: run `nox -s {need}` first"
+                )
         return None
 
     def run(self, job_id: str) -> JobOutcome:
@@ -107,20 +123,44 @@ class JobRunner:
         *needs, last = schedule = self.schedule(job_id)
         if reason := self.why_cannot_run(schedule):
             return self._run_one(last, reason)
-        if not self.options.artifacts:
-            for need_id in set(last.job.needs) - {n.job.id for n in needs} - set(self._outcomes):
-                console.say(f"{need_id} is up to date")
+        for need in () if self.options.artifacts else last.needs:
+            is_current = need.id not in self._outcomes.keys() | {each.job.id for each in needs}
+            if is_current and (need.artifacts or not need.once):
+                console.say(f"{need.id} is up to date")
+        # For each job that did not pass: its outcome, or that of the need that stopped it.
+        failed: dict[str, JobOutcome] = {}
         for context in schedule:
-            if context.job.id not in self._outcomes:
-                if context is not last:
-                    console.say(
-                        as_line(f"{context.job.id} runs first: {self.why_due[context.job.id]}")
-                    )
-                self._outcomes[context.job.id] = self._run_one(context)
-            outcome = self._outcomes[context.job.id]
-            if not outcome.ok:
-                break
-        return outcome
+            job = context.job
+            causes = [failed[need] for need in job.needs if need in failed]
+            if not job.needs_all:
+                causes = [cause for cause in causes if not cause.job.allow_failure]
+            if causes and job.if_needs == "passed":
+                failed[job.id] = causes[0]
+                (context.paths.results / MANIFEST_NAME).unlink(missing_ok=True)  # an earlier run's
+                continue
+            if job.if_needs == "failed" and not causes and not self.options.artifacts:
+                raise NotDue(
+                    f"{job.id} runs only if a need fails, and none did. "
+                    "To run it all the same, give --artifacts DIR."
+                )
+            outcome = self._outcome_of(context, is_need=context is not last)
+            if outcome.status == "cancelled":
+                return outcome
+            if causes or not outcome.ok:  # as in CI, what ran after a failure does not undo it
+                failed[job.id] = causes[0] if outcome.ok else outcome
+            if not outcome.ok and context is not last:
+                if all(each.job.needs_all for each in schedule):  # nothing more can change that
+                    return outcome
+                console.warn(outcome.headline)
+        return failed.get(job_id) or self._outcomes[job_id]
+
+    def _outcome_of(self, context: RunContext, *, is_need: bool) -> JobOutcome:
+        job_id = context.job.id
+        if job_id not in self._outcomes:
+            if is_need:
+                console.say(as_line(f"{job_id} runs first: {self.why_due[job_id]}"))
+            self._outcomes[job_id] = self._run_one(context)
+        return self._outcomes[job_id]
 
     def _check_results_folder(self, job_id: str) -> None:
         """Fail early, not after a long build. A test only warns: its log is still printed."""
@@ -162,8 +202,13 @@ class JobRunner:
         console.say(f"Running {job.id}")
         if job.disabled:
             console.warn(f"CI does not run this job: {job.disabled}")
-        if (job.before or job.after) and not console.on_github():
-            console.warn("its `before` and `after` steps run on GitHub only")
+        if job.raw_steps and not console.on_github():
+            console.warn("its raw steps (`first`, `before` and `after`) run on GitHub only")
+        once = (need.id for need in context.needs if need.once and not need.artifacts)
+        if (others := [*once, *job.waits_for, *job.raw_needs]) and not console.on_github():
+            console.say(
+                f"In CI it also waits for {', '.join(others)}, which this run does not start."
+            )
         for warning in context.variables.missing:
             console.warn(warning)
         if context.wants_container:
@@ -172,10 +217,11 @@ class JobRunner:
             execute(context, lock_writer, self.machine, secrets, job.timeout)
 
 
-def why_left_out(job: Job, runner: JobRunner) -> str | None:
-    if job.disabled:
+def why_left_out(job: Job, runner: JobRunner, name: str = "") -> str | None:
+    """`name` is the group's. One that is an id without its shard names the job itself."""
+    if job.disabled and name != job.unsharded_id:
         return f"disabled: {job.disabled}"
-    if not _EVERYDAY_EVENTS.intersection(job.events):
+    if not EVERYDAY_EVENTS.intersection(job.events) and name != job.unsharded_id:
         return f"runs only on {', '.join(job.events)}; name the job to run it"
     return runner.why_cannot_run(runner.schedule(job.id))
 
@@ -184,12 +230,18 @@ def run_group(name: str, jobs: Sequence[Job], runner: JobRunner) -> None:
     """Run a stage on every target that this machine can run, and list the rest."""
     rows: list[tuple[str, str, str]] = []
     failures: dict[str, str] = {}
+    passed: list[JobOutcome] = []
     for job in jobs:
-        if reason := why_left_out(job, runner):
+        if reason := why_left_out(job, runner, name):
             rows.append((job.id, "not run", reason))
             continue
-        outcome = runner.run(job.id)
+        try:
+            outcome = runner.run(job.id)
+        except NotDue as reason:
+            rows.append((job.id, "not run", str(reason)))
+            continue
         if outcome.ok:
+            passed.append(outcome)
             rows.append((job.id, "passed", ""))
         elif outcome.never_started:
             rows.append((job.id, "not run", outcome.failure or ""))
@@ -207,8 +259,23 @@ def run_group(name: str, jobs: Sequence[Job], runner: JobRunner) -> None:
     if len(rows) > 1:
         console.say()
         console.table(("Job", "Result", ""), rows)
+    failures |= _targets_with_only_empty_shards(passed)
     if failures:
         raise CheckFailed("\n".join(failures.values()))
+
+
+def _targets_with_only_empty_shards(passed: Sequence[JobOutcome]) -> dict[str, str]:
+    empty = Counter(
+        (outcome.job.unsharded_id, outcome.job.shard.count)
+        for outcome in passed
+        if outcome.job.shard and not outcome.job.allow_failure
+        if (outcome.folder / "output" / EMPTY_SHARD_FILE).exists()
+    )
+    return {
+        name: f"none of the {shards} shards of {name} ran a test."
+        for (name, shards), count in empty.items()
+        if count == shards
+    }
 
 
 def _save_results(

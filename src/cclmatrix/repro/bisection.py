@@ -80,6 +80,10 @@ def bisect(plan: Plan, job: Job, good: Version, bad: Version, options: RunOption
         raise BadInput(f"{job.id} has `torch: {job.torch.request}`, so it installs none to vary.")
     if public(good) >= public(bad):
         raise BadInput(f"--good {good} must be older than --bad {bad}.")
+    if job.once:
+        raise BadInput(
+            f"{job.id} is a `once` stage, which may publish, so it is not run repeatedly."
+        )
     runner = JobRunner(plan, options)
     if reason := runner.why_cannot_run(runner.schedule(job.id)):
         raise CannotRunHere(f"{job.id} cannot run here: {reason}")

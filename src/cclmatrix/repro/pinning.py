@@ -63,7 +63,7 @@ def _repository_variables(lock: Lock, job: Job) -> dict[str, str]:
     return {
         name: lock.env[name]
         for name, declared in job.env.items()
-        if isinstance(declared, GitHubValue) and declared.context == "vars"
+        if isinstance(declared, GitHubValue) and not declared.is_secret
         if name in lock.env and name not in os.environ
         if not _STEERS_A_TOOL.match(name) and "\0" not in lock.env[name]
     }

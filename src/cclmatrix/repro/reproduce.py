@@ -40,6 +40,7 @@ class Reproduction:
     reuse_wheels: bool
     unpinned: tuple[str, ...]
     options: RunOptions
+    is_named: bool = False  # the user gave the job's id
 
     def introduce(self) -> None:
         """Say what ran, and whose code running it again would run."""
@@ -80,6 +81,10 @@ class Reproduction:
         lock = self.original.lock
         plan = self._todays_plan() if self.here else self._plan_at_commit()
         job = plan.job(lock.job)
+        if job.once and not self.is_named:
+            raise BadInput(
+                f"{job.id} is a `once` stage, which may publish. To run it, add --job {job.id}."
+            )
         pins = pins_of(lock, job, self.unpinned)
         overridden = not self.here and lock.ranks != job.ranks  # by `run --ranks`
         ranks = self.options.ranks or (lock.ranks if overridden else None)
@@ -94,7 +99,10 @@ class Reproduction:
             console.say(as_line(f"from the lock: {name}={value}"))
 
         with tempfile.TemporaryDirectory(prefix="built-", dir=self.folder) as scratch:
-            needs = [plan.job(need) for need in job.needs]
+            # A `once` or `if-needs` job may have started without some of its needs.
+            needs = [
+                plan.job(need) for need in job.needs if job.needs_all or need in lock.artifacts
+            ]
             ready = self.reuse_wheels and gather_artifacts(
                 self.original, needs, self.downloads, Path(scratch)
             )

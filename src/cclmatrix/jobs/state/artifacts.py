@@ -128,25 +128,35 @@ def collect(
 
 
 def receive(context: RunContext) -> ReceivedArtifacts:
-    """Copy what the needs built to the job's CCL_ARTIFACTS."""
-    options, received = context.options, context.paths.received
+    """Copy what the needs built to CCL_ARTIFACTS; for a `once` job, to a folder for each need."""
+    job, options, received = context.job, context.options, context.paths.received
     manifests = []
     hashes: dict[str, str] = {}
     for need in (need for need in context.needs if need.artifacts):
         folder = (options.artifacts or context.paths.state) / need.id
+        # Such a job runs although this need was not due, or failed.
+        if not job.needs_all and not (folder / MANIFEST_NAME).exists():
+            console.say(f"nothing from {need.id}")
+            continue
         manifest = _manifest_of(need, folder, context)
         manifests.append(manifest)
         for name, artifact in manifest.files.items():
-            if hashes.setdefault(name, artifact.sha256) != artifact.sha256:
+            copy = f"{need.id}/{name}" if job.once else name
+            if hashes.setdefault(copy, artifact.sha256) != artifact.sha256:
                 raise CheckFailed(f"two needs built different files named '{name}'")
-            _copy_verified(folder / _FOLDER / uploadable(name), received / name, artifact)
+            _copy_verified(folder / _FOLDER / uploadable(name), received / copy, artifact)
             console.say(f"{name} from {need.id} (sha256 {artifact.sha256[:12]})")
         # test-infra uploads again whatever it downloaded.
         if console.on_github() and options.artifacts == options.results is not None:
             shutil.rmtree(folder, ignore_errors=True)
+    if not manifests and job.if_needs == "passed":
+        raise CheckFailed(f"none of its needs has left a {MANIFEST_NAME} in {folder.parent}")
+    by_need = {each.job: {n: f.sha256 for n, f in each.files.items()} for each in manifests}
+    if job.once:  # the builds are for different targets, and none is installed
+        return ReceivedArtifacts(hashes=by_need)
     return ReceivedArtifacts(
         wheels={received / name: sha256 for name, sha256 in hashes.items() if _is_wheel(name)},
-        hashes={each.job: {n: f.sha256 for n, f in each.files.items()} for each in manifests},
+        hashes=by_need,
         python=manifests[0].python if manifests else None,
         torch=_common_torch(manifests),
     )

@@ -17,6 +17,8 @@ from cclmatrix.matrix.plan import Job, Plan
 from cclmatrix.report import console
 from cclmatrix.retry import RetryPolicy
 
+EVERYDAY_EVENTS = {"pull_request", "push"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunContext:
@@ -50,7 +52,7 @@ def make_context(plan: Plan, job_id: str, options: RunOptions, source: Source) -
     return RunContext(
         job=replace(job, gpus=min(job.gpus, 1)) if options.share_gpus else job,
         unshared_gpus=job.gpus,
-        needs=tuple(map(plan.job, job.needs)),
+        needs=tuple(map(plan.job, job.needs)) if options.artifacts else local_needs(plan, job),
         root=plan.root,
         retry=plan.retry,
         options=options,
@@ -72,6 +74,16 @@ def _seed(from_flag: int | None, from_env: str) -> int:
             f"`env` sets CCL_SEED to {from_env!r}, not a number up to {MAX_SEED}; drawing one"
         )
     return random.SystemRandom().randint(0, MAX_SEED)
+
+
+def local_needs(plan: Plan, job: Job) -> tuple[Job, ...]:
+    """The needs that count as due here. For a `once` job, those of its most everyday events."""
+    needs = tuple(map(plan.job, job.needs))
+    if not job.once:
+        return needs
+    events = EVERYDAY_EVENTS.intersection(job.events) or set(job.events)
+    enabled = tuple(need for need in needs if not need.disabled) or needs
+    return tuple(need for need in enabled if events.intersection(need.events)) or enabled
 
 
 def _with_ranks(job: Job, ranks: int) -> Job:

@@ -41,6 +41,7 @@ Phase = Literal[
     "allocation",
     "smoke",
     "run",
+    "always",
     "artifacts",
 ]
 

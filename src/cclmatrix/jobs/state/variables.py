@@ -49,18 +49,20 @@ def resolve_variables(job: Job, options: RunOptions) -> Variables:
         if isinstance(declared, str):
             public[key] = declared
             continue
-        value = _from_github(declared) if console.on_github() else environ.get(key)
+        value = _from_github(key, declared) if console.on_github() else environ.get(key)
         value = declared.local if value is None else value
         if value is None and key not in pinned:
             missing.append(
-                f"{key} is empty: on GitHub it is {declared.context}.{declared.name}. "
+                f"{key} is empty: on GitHub it is {declared.expression}. "
                 f"Export {key}, or give it a `local` value in the matrix."
             )
-        (secret if declared.context == "secrets" else public)[key] = value or ""
+        (secret if declared.is_secret else public)[key] = value or ""
     public |= {key: value for key, value in pinned.items() if key not in secret}
     # These only carry GitHub's values to us. The job sees the values under its own keys.
     carriers = {VARS_VARIABLE} | {
-        _secret_carrier(value) for value in job.env.values() if isinstance(value, GitHubValue)
+        value.carrier(key)
+        for key, value in job.env.items()
+        if isinstance(value, GitHubValue) and value.is_secret
     }
     inherited = {name: value for name, value in environ.items() if name not in carriers}
     return Variables(inherited=inherited, public=public, secret=secret, missing=tuple(missing))
@@ -70,16 +72,15 @@ def library_settings(env: Mapping[str, str]) -> dict[str, str]:
     return {name: env[name] for name in sorted(env) if name.startswith(SETTING_PREFIXES)}
 
 
-def _from_github(declared: GitHubValue) -> str:
-    if declared.context == "secrets":
-        return os.environ.get(_secret_carrier(declared), "")
+def _from_github(key: str, declared: GitHubValue) -> str:
+    carrier = declared.carrier(key)
+    if declared.is_secret:
+        return os.environ.get(carrier, "")
     try:
         given = json.loads(os.environ.get(VARS_VARIABLE) or "null") or {}
-        value = {name.upper(): value for name, value in given.items()}.get(declared.name.upper())
+        value = given.get(
+            carrier, {name.upper(): v for name, v in given.items()}.get(carrier.upper())
+        )
     except (ValueError, AttributeError):
         raise BadInput(f"{VARS_VARIABLE} must hold a JSON object.") from None
     return "" if value is None else str(value)
-
-
-def _secret_carrier(declared: GitHubValue) -> str:
-    return f"SECRET_{declared.name.upper()}"
