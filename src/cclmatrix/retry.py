@@ -33,7 +33,13 @@ class RetryPolicy:
         longest = min(self.delay * self.factor ** (attempt - 1), self.max_delay)
         return longest * (1 - self.jitter * random.random())
 
-    def run(self, what: str, action: Callable[[], T], report: Callable[[str], None]) -> T:
+    def run(
+        self,
+        what: str,
+        action: Callable[[], T],
+        report: Callable[[str], None],
+        sleep: Callable[[float], None] | None = None,
+    ) -> T:
         """Call `action` until it stops raising `Transient` or the attempts are spent."""
         for attempt in range(1, self.attempts):
             try:
@@ -44,7 +50,7 @@ class RetryPolicy:
                     f"{what} failed (attempt {attempt} of {self.attempts}): {error}; "
                     f"trying again in {pause:.1f} s"
                 )
-                time.sleep(pause)
+                (sleep or time.sleep)(pause)
         try:
             return action()
         except Transient as error:

@@ -10,6 +10,7 @@ from typing import Any
 from cclmatrix.backends import BACKENDS, GLOO, Backend
 from cclmatrix.errors import did_you_mean
 from cclmatrix.matrix import ids, layers, raw, testinfra
+from cclmatrix.matrix.caches import compiler_cache, folder_caches
 from cclmatrix.matrix.conditions import check_conditions, condition_of, events_of, read_triggers
 from cclmatrix.matrix.due import can_be_due
 from cclmatrix.matrix.needs import StageNeed, in_order_of_need, inherit, raw_job_needs, why_disabled
@@ -255,6 +256,7 @@ class _Expander:
         events = events_of(condition, self.triggers)
         # The outer layers' packages are for the targets, and a `once` stage may have no torch.
         with_packages = conditional if stage.once and not target.indexes else stack
+        caches = [cache for layer in stack for cache in layer.cache]
         job = Job(
             id=f"{name}-{self.name}" + ("" if stage.once else f"-{target.id_suffix}"),
             workflow=self.name,
@@ -289,6 +291,8 @@ class _Expander:
             once=bool(stage.once),
             artifacts=stage.artifacts,
             extras=stage.extras,
+            compiler_cache=compiler_cache(caches),
+            folder_caches=folder_caches(caches),
             timeout=stage.timeout,
             ranks=resources.ranks,
             gpus=resources.gpus,

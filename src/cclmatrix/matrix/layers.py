@@ -9,6 +9,7 @@ from dataclasses import replace
 from cclmatrix.backends import BACKEND_VARIABLES, ONECCL_BACKENDS
 from cclmatrix.errors import Place
 from cclmatrix.matrix import raw, testinfra
+from cclmatrix.matrix.caches import check_cache
 from cclmatrix.matrix.plan import Checkout, Executor, GitHubValue, Script, Yaml
 from cclmatrix.matrix.project_model import RunnerSpec
 from cclmatrix.matrix.runners import with_placeholders_filled
@@ -39,6 +40,8 @@ def check_layer(layer: LayerSpec, faults: Faults) -> None:
         if str(step.get("uses")).startswith("./"):
             cause = "a `first` step runs before the checkout, so this action is not there yet."
             faults.warn(layer.place("first", position, "uses"), f"{cause} Move it to `before`.")
+    for cache in layer.cache:
+        check_cache(cache, faults)
     raw.check_permissions(layer.permissions, layer, ("permissions",), faults)
     for scope in (scope for scope, level in layer.permissions.items() if level == "none"):
         cause = "`permissions` only adds to what is derived, so 'none' has no effect."
@@ -116,7 +119,14 @@ def merged_scripts(
     layers: Sequence[LayerSpec], key: str, policy: RetryPolicy
 ) -> tuple[Script, ...]:
     specs: list[ScriptSpec] = [spec for layer in layers for spec in getattr(layer, key)]
-    return tuple(Script(text=s.run, retry=s.retry.over(policy) if s.retry else None) for s in specs)
+    return tuple(
+        Script(
+            text=s.run,
+            retry=s.retry.over(policy) if s.retry else None,
+            retry_on=s.retry.on if s.retry else (),
+        )
+        for s in specs
+    )
 
 
 def merged_steps(

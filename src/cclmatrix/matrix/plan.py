@@ -142,6 +142,13 @@ class GitHubValue:
 class Script:
     text: str
     retry: RetryPolicy | None = None  # only where the user marked it
+    retry_on: tuple[str, ...] = ()  # regular expressions for its output; none is any failure
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderCache:
+    path: str  # from the project's root, or from ~, or absolute
+    key_files: tuple[str, ...] = ()  # glob patterns; with none, each run saves the folder again
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -268,6 +275,8 @@ class Job:
     shard: Shard | None = None
     artifacts: tuple[str, ...] = ()  # glob patterns below the project's root
     extras: tuple[str, ...] = ()  # of the wheels that `needs` built
+    compiler_cache: str | None = None  # "ccache" or "sccache"
+    folder_caches: tuple[FolderCache, ...] = ()
     timeout: float = 3600  # seconds; GitHub's own limit is set later than this
     ranks: int = 1  # CCL_RANKS, over all nodes
     gpus: int = 0  # the fewest that each node must have

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from cclmatrix.backends import toolkit_keys
 from cclmatrix.errors import did_you_mean
 from cclmatrix.expressions.syntax import parse_expression
+from cclmatrix.matrix.caches import why_test_infra_cannot_cache
 from cclmatrix.matrix.plan import Executor, GitHubValue, Job, Toolkit, Yaml
 from cclmatrix.matrix.raw import JOB_CONTEXTS, why_github_refuses
 
@@ -99,6 +100,7 @@ def what_callee_cannot_do(job: Job, needed: list[Job]) -> Iterator[str]:
             if cause or value.is_secret:
                 why = cause or "Use `secret`."
                 yield f"{executor} cannot be given the `expression` of {name}. {why}"
+    yield from (f"{executor} {cause}" for cause in why_test_infra_cannot_cache(job))
     if job.checkout.lfs:
         yield f"{executor} cannot check out LFS files. Run `git lfs pull` in `prepare`."
     builds = [need for need in needed if need.artifacts]

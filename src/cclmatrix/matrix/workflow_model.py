@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, create_model
 
 from cclmatrix.backends import BACKENDS, VENDORS
+from cclmatrix.matrix.caches import CacheSpec
 from cclmatrix.matrix.plan import Cancel, IfNeeds
 from cclmatrix.matrix.section import Section
 from cclmatrix.matrix.trigger_model import Event, OnSpec, RuleSpec, StepExpression
@@ -66,6 +67,16 @@ def _retry(value: object) -> object:
     )
 
 
+def _regular_expression(pattern: str) -> str:
+    try:
+        matches_anything = re.search(pattern, "")
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"'{pattern}' is not a regular expression: {error}.") from None
+    if matches_anything:
+        raise ValueError(f"'{pattern}' matches an empty line. Leave `on` out to retry any failure.")
+    return pattern
+
+
 def _positive(seconds: float) -> float:
     if seconds <= 0:
         raise ValueError("a timeout must be longer than 0 s.")
@@ -100,7 +111,16 @@ class RetrySpec(Section):
     jitter: float | None = Field(None, ge=0, le=1)
 
     def over(self, policy: RetryPolicy) -> RetryPolicy:
-        return RetryPolicy(**{**vars(policy), **self.model_dump(exclude_none=True)})
+        given = self.model_dump(include=set(vars(policy)), exclude_none=True)
+        return RetryPolicy(**{**vars(policy), **given})
+
+
+class ScriptRetrySpec(RetrySpec):
+    """Exponential backoff for one script. What is left out keeps the project's value."""
+
+    on: OneOrMany[Annotated[Line, AfterValidator(_regular_expression)]] = Field(
+        (), description="Retry only if a line of its output matches one of these expressions."
+    )
 
 
 class EnvSpec(Section):
@@ -131,8 +151,8 @@ class ScriptSpec(Section):
 
     run: Text
     retry: Annotated[
-        RetrySpec | None,
-        BeforeValidator(_retry, json_schema_input_type=RetrySpec | bool | int | None),
+        ScriptRetrySpec | None,
+        BeforeValidator(_retry, json_schema_input_type=ScriptRetrySpec | bool | int | None),
     ] = None
 
     @classmethod
@@ -211,6 +231,7 @@ class LayerSpec(Section):
     before: OneOrMany[Step] = Field((), description="GitHub steps before the job's own.")
     after: OneOrMany[Step] = Field((), description="GitHub steps after the job's own.")
     checkout: CheckoutSpec | None = None
+    cache: OneOrMany[CacheSpec] = Field((), description="What is kept between runs.")
     permissions: dict[Keyword, Keyword] = Field({}, description="Added to the derived ones.")
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from cclmatrix.errors import BadInput
 from cclmatrix.ranks.outcome import Diagnosis
 from cclmatrix.startup import SHARED_GPUS_VARIABLE
 
 ALLOW_BLIND_VARIABLE = "CCL_ALLOW_BLIND"  # the reason that the matrix gives
+DIAGNOSES_VARIABLE = "CCL_DIAGNOSES"  # a file, while a script that has `retry` runs
 
 
 def ranks_of_job() -> int | None:
@@ -21,6 +24,13 @@ def ranks_of_job() -> int | None:
 
 def job_shares_gpus() -> bool:
     return bool(os.environ.get(SHARED_GPUS_VARIABLE))
+
+
+def forbid_retry(summary: str) -> None:
+    """Tell the job that its script met a diagnosis or a wrong value, which no retry may hide."""
+    if name := os.environ.get(DIAGNOSES_VARIABLE):
+        with suppress(OSError), Path(name).open("a", encoding="utf-8", errors="replace") as file:
+            print(summary, file=file)
 
 
 def blind_spot_failure(blind_spots: Sequence[str]) -> Diagnosis | None:

@@ -22,7 +22,7 @@ import pytest
 
 from cclmatrix.backends import BACKENDS, backend_of_job
 from cclmatrix.errors import BadInput, CannotRunHere, did_you_mean
-from cclmatrix.ranks.job import blind_spot_failure, job_shares_gpus, ranks_of_job
+from cclmatrix.ranks.job import blind_spot_failure, forbid_retry, job_shares_gpus, ranks_of_job
 from cclmatrix.ranks.launcher import Launcher
 from cclmatrix.ranks.outcome import Outcome
 from cclmatrix.ranks.spec import AUTO, DEFAULT_TIMEOUT, Entry, Limits, Request, Setup
@@ -151,7 +151,9 @@ class WorldRunner:
         if outcome.diagnosis and outcome.diagnosis.kind == "interrupted":
             raise KeyboardInterrupt
         self._report_notes(item, outcome)
-        merged.conclude(outcome.diagnosis or blind_spot_failure(outcome.blind_spots))
+        if diagnosis := outcome.diagnosis or blind_spot_failure(outcome.blind_spots):
+            forbid_retry(diagnosis.summary)
+        merged.conclude(diagnosis)
         item.stash[_REPORTS] = merged
         if merged.ends_in_setup:
             _replay_output(outcome)

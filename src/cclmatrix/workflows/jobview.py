@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from cclmatrix.gha.model import is_hosted
 from cclmatrix.matrix import testinfra
+from cclmatrix.matrix.caches import has_own_storage
 from cclmatrix.matrix.plan import Checkout, GitHubValue, Job, Plan, Yaml
 from cclmatrix.workflows.pins import Pinner
 from cclmatrix.workflows.yamltext import Evaluated
@@ -52,6 +54,7 @@ def job_values(
         "builds": [b for b in builds if b.artifacts and (job.disabled or not b.disabled)],
         "artifact_name": _artifact_name(job),
         "needs_git": job.container and _needs_git(job.checkout),
+        "caches": list(_caches(job)),
         "image": image,
         "image_may_move": image and _is_mutable_tag(image),
         "image_is_implied": image == testinfra.default_image(toolkit, job.image_version),
@@ -95,6 +98,27 @@ def _artifact_name(job: Job) -> str:
     """Each attempt keeps its own results. Only a plain build replaces them, for its consumers."""
     replaces = job.artifacts and job.runner.executor == "plain"
     return job.id if replaces else Evaluated(job.id + _ATTEMPT_SUFFIX)
+
+
+def _caches(job: Job) -> Iterator[dict[str, object]]:
+    """GitHub never replaces an entry. So one that changes gets a key for each run, and the next
+    run restores the newest key that begins with `prefix`.
+    """
+    run = "${{ github.run_id }}-${{ github.run_attempt }}"
+    if job.compiler_cache and not has_own_storage(job):
+        prefix = f"{job.compiler_cache}:{job.id}:"
+        path = Evaluated("${{ runner.temp }}/compiler-cache")
+        yield {"path": path, "key": Evaluated(prefix + run), "prefix": prefix, "keeps_failed": True}
+    for cache in job.folder_caches:
+        prefix = f"{hashlib.sha256(cache.path.encode()).hexdigest()[:8]}:{job.id}:"
+        # hashFiles takes a pattern that starts with ! or # for an exclusion or a comment.
+        quoted = ", ".join("'./" + name.replace("'", "''") + "'" for name in cache.key_files)
+        yield {
+            "path": cache.path,
+            "key": Evaluated(prefix + (f"${{{{ hashFiles({quoted}) }}}}" if quoted else run)),
+            "prefix": None if quoted else prefix,
+            "keeps_failed": False,
+        }
 
 
 def _needs_git(checkout: Checkout) -> bool:

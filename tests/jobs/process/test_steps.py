@@ -1,4 +1,5 @@
 import signal
+import sys
 from functools import partial
 
 import pytest
@@ -151,3 +152,34 @@ def test_a_traced_token_is_masked_as_it_is_printed(shell, capsys):
     output = capsys.readouterr().out
     assert "+ export HF_TOKEN=***" in output
     assert "hf_0123456789" not in output
+
+
+QUICKLY = RetryPolicy(delay=0.001)
+
+
+def test_a_retry_is_for_the_output_that_it_names(shell):
+    def tries(message):
+        text = f"echo >> tries; printf '{message}'; seq 9000; test $(wc -l < tries) = 2"
+        script = Script(text=text, retry=QUICKLY, retry_on=("^never", r"reset by peer$"))
+        (shell.root / "tries").write_text("")
+        shell.run_scripts("run", [script])
+
+    with pytest.raises(CheckFailed, match=r"not retried: no output matches `retry\.on`"):
+        tries(r"wrong value\n")
+    assert not shell.flaky
+    tries(r"Connection \033[31mreset by peer\033[0m\r\n")
+    [failure] = shell.flaky["run"]
+    assert failure.endswith(", after 'Connection reset by peer'")
+
+
+def test_a_diagnosis_is_never_retried(shell):
+    tell = "from cclmatrix.ranks.job import forbid_retry; forbid_retry('rank 2 hangs')"
+    with pytest.raises(CheckFailed, match="a diagnosis is never retried: rank 2 hangs"):
+        run(shell, f'echo >> tries; {sys.executable} -c "{tell}"; false', retry=QUICKLY)
+    assert (shell.root / "tries").read_text() == "\n"
+
+
+def test_the_pause_before_a_retry_ends_at_the_deadline(shell):
+    shell.supervisor.extend(1 - shell.supervisor.seconds_left)
+    with pytest.raises(TimedOut):
+        run(shell, "false", retry=RetryPolicy(delay=3600, max_delay=3600))

@@ -7,7 +7,7 @@ import re
 import shlex
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from cclmatrix.jobs.process.supervisor import CommandResult, JobSupervisor
 from cclmatrix.jobs.state.lock import StepTime
 from cclmatrix.matrix.plan import Script
 from cclmatrix.process import capture
+from cclmatrix.ranks.job import DIAGNOSES_VARIABLE
 from cclmatrix.report import console
 from cclmatrix.retry import Transient
 
@@ -26,6 +27,7 @@ _LEAVES_THE_SHELL = re.compile(
     r"(?:^|;)[ \t]*(?=exit 0\b|exec (?![\d{]\S*[<>]|[<>&])(?!.*(?:\$\{?[?_]|PIPESTATUS)))", re.M
 )
 _GOES_ON = re.compile(r"(?:\\[;\n]|&&|\|)(?:\s|#.*\n)*\Z")  # the command before is not over
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _EXPORTED_SECRETS = "secrets"
 _OF_ONE_SHELL = {"_", "SHLVL", "PWD", "OLDPWD", "SHELLOPTS", "BASHOPTS"}
 
@@ -39,6 +41,8 @@ class Shell:
         self.env = dict(env)
         self.scratch = scratch
         self.times: list[StepTime] = []
+        self.flaky: dict[str, list[str]] = {}  # how each script failed before it passed
+        self._on_output: Callable[[str], None] | None = None
         self._lost_exports: str | None = None  # the title of the script before, if so
         self._bash = shutil.which("bash") or "bash"  # found now: a script may change PATH
 
@@ -64,7 +68,8 @@ class Shell:
     def run(
         self, command: Sequence[str | Path], env: Mapping[str, str] | None = None
     ) -> CommandResult:
-        return self.supervisor.run(command, cwd=self.root, env={**self.env, **(env or {})})
+        env = {**self.env, **(env or {})}
+        return self.supervisor.run(command, cwd=self.root, env=env, on_output=self._on_output)
 
     def which(self, program: str) -> str | None:
         return shutil.which(program, path=self.env.get("PATH"))
@@ -79,7 +84,7 @@ class Shell:
             attempt = partial(self._run_script, title, script, via)
             with self.step(title):
                 if script.retry:
-                    script.retry.run(title, attempt, console.warn)
+                    self._retry(title, script, attempt)
                 else:
                     attempt()
 
@@ -93,6 +98,39 @@ class Shell:
         )
         command: list[str | Path] = [self._bash, "--rcfile", startup, "-i"]
         self.supervisor.interact(command, cwd=self.root, env=self.env)
+
+    def _retry(self, title: str, script: Script, attempt: Callable[[], None]) -> None:
+        assert script.retry
+        failures: list[str] = []
+
+        def try_once() -> None:
+            matcher = _LineMatcher(script.retry_on)
+            self._on_output = matcher.feed
+            self.env[DIAGNOSES_VARIABLE] = str(self.scratch / "diagnoses")
+            try:
+                attempt()
+            except CheckFailed as error:
+                if diagnosis := self._collect("diagnoses"):
+                    first = diagnosis.partition("\n")[0]
+                    raise CheckFailed(f"{error}; a diagnosis is never retried: {first}") from None
+                if not self.scratch.exists():
+                    raise
+                if script.retry_on and not matcher.found:
+                    raise CheckFailed(
+                        f"{error}; not retried: no output matches `retry.on`"
+                    ) from None
+                failures.append(
+                    f"{error}, after '{matcher.found}'" if matcher.found else str(error)
+                )
+                raise Transient(failures[-1]) from None
+            finally:
+                self._on_output = None
+                self.env.pop(DIAGNOSES_VARIABLE, None)
+                self._collect("diagnoses")
+
+        script.retry.run(title, try_once, console.warn, sleep=self.supervisor.sleep)
+        if failures:
+            self.flaky[title] = failures
 
     def _run_script(self, title: str, script: Script, via: Sequence[str]) -> None:
         path = self.scratch / f"{title.replace(' ', '-')}.sh"
@@ -116,7 +154,7 @@ class Shell:
             cause = f"{finished}{_failed_line(script, finished.status, failure)}"
             if unset := _UNSET_VARIABLE.search(finished.last_line):
                 cause += f": {unset[1]} is not set. Put `set +u` before code that relies on that"
-            raise (Transient if script.retry else CheckFailed)(cause)
+            raise CheckFailed(cause)
         if saved is None:
             self._lost_exports = title
         elif end != "END":
@@ -150,6 +188,22 @@ class Shell:
         content = os.fsdecode(path.read_bytes()) if path.exists() else None
         path.unlink(missing_ok=True)
         return content
+
+
+class _LineMatcher:
+    """Finds the first line of a command's output that matches a pattern, as the output arrives."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self.found: str | None = None
+        self._patterns = list(map(re.compile, patterns))
+        self._unfinished = ""
+
+    def feed(self, text: str) -> None:
+        if self._patterns and not self.found:
+            *lines, self._unfinished = re.split(r"[\r\n]", self._unfinished[-4096:] + text)
+            lines = [_COLOUR.sub("", line) for line in lines]
+            matches = (pattern.search(line) for line in lines for pattern in self._patterns)
+            self.found = next((match.string.strip()[:200] for match in matches if match), None)
 
 
 def exported_secrets(scratch: Path) -> list[str]:

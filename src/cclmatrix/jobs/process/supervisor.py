@@ -96,6 +96,10 @@ class JobSupervisor:
             output.end_line()
         return CommandResult(status=child.exit_status(command), tail=output.tail)
 
+    def sleep(self, seconds: float) -> None:
+        """Not past the deadline, and with the output of background processes still printed."""
+        self._wait(lambda: False, min(seconds, self.seconds_left))
+
     def interact(self, command: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str]) -> None:
         """Give `command` the terminal, for as long as the user likes."""
         child = self._start(command, cwd, env, [0, 1, 2], group=os.getpgrp())

@@ -114,6 +114,8 @@ def _is_leftover(
         return True
     if path.suffix == ".whl" or any(outputs.includes(path) for outputs in earlier):
         return True
+    if any(path.is_relative_to(context.root / each.path) for each in context.job.folder_caches):
+        return True  # even in CI's clean checkout
     # An ignored file, from a build by hand. But steps that run before ours may have put it there,
     # and a pattern such as **/*.json matches ignored files that have nothing to do with a build.
     if console.on_github() or context.job.before or pattern.startswith("**"):
