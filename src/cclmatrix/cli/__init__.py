@@ -21,6 +21,7 @@ _COMMANDS = (
     "run",
     "smoke",
     "launch",
+    "watch",
     "bench",
     "lint",
     "repro",

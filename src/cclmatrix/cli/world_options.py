@@ -1,4 +1,4 @@
-"""The options that `launch`, `smoke` and `bench` share."""
+"""The options that `launch`, `watch`, `smoke` and `bench` share."""
 
 from __future__ import annotations
 
@@ -11,16 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from cclmatrix.backends import backend_of_job
-from cclmatrix.ranks.spec import AUTO, DEFAULT_RANKS, DEFAULT_TIMEOUT
+from cclmatrix.ranks.spec import AUTO, DEFAULT_RANKS, DEFAULT_TIMEOUT, Limits
 from cclmatrix.worlds.options import WorldOptions
 
 _MOST_RANKS = 1 << 16
 _MOST_SECONDS = 10**8
 
 
-class _Seconds(click.FloatRange):
+class Seconds(click.FloatRange):
     name = "seconds"
 
     def __init__(self) -> None:
@@ -48,6 +49,26 @@ def writable_file(_: click.Context, __: click.Parameter, path: Path | None) -> P
     return path
 
 
+_REPORT_OPTIONS = (
+    click.option(
+        "--json",
+        "json_path",
+        type=click.Path(dir_okay=False, writable=True, path_type=Path),
+        callback=writable_file,
+        help="Write the report as JSON.",
+    ),
+    click.option(
+        "--junit",
+        type=click.Path(dir_okay=False, writable=True, path_type=Path),
+        callback=writable_file,
+        help="Write the report as JUnit XML.",
+    ),
+    click.option(
+        "--logs",
+        type=click.Path(file_okay=False, writable=True, path_type=Path),
+        help="Keep each rank's logs here. By default they are kept after a failure.",
+    ),
+)
 _OPTIONS = (
     click.option(
         "--backend",
@@ -81,37 +102,26 @@ _OPTIONS = (
     ),
     click.option(
         "--timeout",
-        type=_Seconds(),
+        type=Seconds(),
         default=DEFAULT_TIMEOUT,
         show_default=True,
         help="How long a rank may wait inside one operation or the rendezvous.",
     ),
-    click.option("--deadline", type=_Seconds(), help="How long the whole run may take."),
+    click.option("--deadline", type=Seconds(), help="How long the whole run may take."),
     click.option(
         "--python",
         envvar="CCL_PYTHON",
         metavar="PATH",
         help="The Python whose torch to use; cclmatrix need not be installed in it.",
     ),
-    click.option(
-        "--json",
-        "json_path",
-        type=click.Path(dir_okay=False, writable=True, path_type=Path),
-        callback=writable_file,
-        help="Write the report as JSON.",
-    ),
-    click.option(
-        "--junit",
-        type=click.Path(dir_okay=False, writable=True, path_type=Path),
-        callback=writable_file,
-        help="Write the report as JUnit XML.",
-    ),
-    click.option(
-        "--logs",
-        type=click.Path(file_okay=False, writable=True, path_type=Path),
-        help="Keep each rank's output and stack here. By default they are kept after a failure.",
-    ),
+    *_REPORT_OPTIONS,
 )
+
+
+def report_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_REPORT_OPTIONS):
+        option(command)
+    return command
 
 
 def world_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -119,6 +129,12 @@ def world_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_options(**values: Any) -> None:
+        source = click.get_current_context().get_parameter_source("timeout")
+        values["limits"] = Limits(
+            timeout=values.pop("timeout"),
+            timeout_given=source is ParameterSource.COMMANDLINE,
+            deadline=values.pop("deadline"),
+        )
         shared = {field.name: values.pop(field.name) for field in fields(WorldOptions)}
         command(options=WorldOptions(**shared), **values)
 

@@ -5,6 +5,7 @@ In the caller's process, with the standard library alone:
 - `launcher.py` runs one world, as `spec.py` describes it, and returns an `outcome.py`. Start here.
 - `supervisor.py` follows that world. It hears this machine's ranks through `local.py`, and other
   machines through `nodes/`. `diagnosis/` turns their reports into a culprit and a message.
+- `attach/` does the same for ranks that someone else's launcher starts.
 
 In other processes, which may run another Python:
 

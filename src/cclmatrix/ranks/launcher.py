@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import signal
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +15,7 @@ from cclmatrix.errors import BadInput, CannotRunHere
 from cclmatrix.ranks import processes, variables
 from cclmatrix.ranks.choice import Machine, choose
 from cclmatrix.ranks.fork.client import ANSWER_SECONDS, ForkServer
-from cclmatrix.ranks.local import LocalRanks
+from cclmatrix.ranks.fork.forked_ranks import ForkedRanks
 from cclmatrix.ranks.nodes.cluster import Cluster
 from cclmatrix.ranks.nodes.placement import Placement
 from cclmatrix.ranks.nodes.rendezvous import listening_address
@@ -23,7 +24,7 @@ from cclmatrix.ranks.spec import Entry, Limits, Request, ScriptProgram, Setup
 from cclmatrix.ranks.supervisor import OnEvent, Supervisor
 
 _TERMINATE_SECONDS = 0.5  # between SIGTERM and SIGKILL
-_CHECKPOINT_SECONDS = 2.0  # the same, when we were asked to end and the ranks may be healthy
+_STUCK_SECONDS = 2.0  # ranks that have all waited for this long will not save a checkpoint
 _FILES_FOR_A_RANK = 4
 _SPARE_FILES = 256
 
@@ -32,6 +33,9 @@ class Launcher:
     """Making one returns at once. The server imports torch and `preload` meanwhile.
 
     `python` must be able to import cclmatrix with the variables in `env`.
+
+    Forks share the seed of Python's string hashes, which hides collectives that are issued in the
+    order of a set. With `two_hash_seeds`, every other rank comes from a second server.
     """
 
     def __init__(
@@ -41,11 +45,16 @@ class Launcher:
         env: Mapping[str, str] | None = None,
         preload: Iterable[str] = (),
         shares_cores: bool = True,
+        two_hash_seeds: bool = False,
     ) -> None:
         self._env = dict(env or {})
         if shares_cores and "OMP_NUM_THREADS" not in {**os.environ, **self._env}:
             self._env["OMP_NUM_THREADS"] = "1"  # as torchrun does
-        self._server = ForkServer(python, self._environment(), preload)
+        environment, preload = self._environment(), tuple(preload)
+        has_random_seed = (environment.get("PYTHONHASHSEED") or "random") == "random"
+        count = 2 if two_hash_seeds and has_random_seed and processes.ON_LINUX else 1
+        self._servers = [ForkServer(python, environment, preload) for _ in range(count)]
+        self._server = self._servers[0]  # also runs the probe and the store
         self._machines: dict[tuple[object, ...], Machine] = {}
         self._runs = itertools.count()
 
@@ -56,7 +65,8 @@ class Launcher:
         self.close()
 
     def close(self) -> None:
-        self._server.close()
+        for server in self._servers:
+            server.close()
 
     def probe(self, request: Request) -> Setup:
         """The backend that `request` comes to on this machine. Raises if it cannot run."""
@@ -74,6 +84,8 @@ class Launcher:
                 seconds=seconds,
             )
             self._server.clear()  # it holds a context on the GPUs
+            for server in self._servers[1:]:
+                server.clear(seconds)  # it answers once it has imported torch
             if "bad_input" in answer:
                 raise BadInput(answer["bad_input"])
             if "cannot_run" in answer:
@@ -113,17 +125,19 @@ class Launcher:
         env: Mapping[str, str] | None = None,
         cluster: Cluster | None = None,
         signals: Sequence[int] = (),
+        to_pass_on: list[int] | None = None,
     ) -> Outcome:
         """Run a fresh world to its end. Without `logs`, they last until `close`.
 
         `signals` grows, in the caller's handler, when this process is asked to end.
+        Signals that the handler adds to `to_pass_on` go to the ranks, and the run goes on.
         """
         logs = (logs or self._server.folder / f"logs-{next(self._runs)}").absolute()
         logs.mkdir(parents=True, exist_ok=True)
         cluster = cluster or Cluster.of_one(setup)
         setup = replace(setup, ranks=cluster.size)
         processes.allow_open_files(_SPARE_FILES + _FILES_FOR_A_RANK * cluster.own.rank_count)
-        local = LocalRanks(self._server, logs)
+        local = ForkedRanks(self._servers, logs, [] if to_pass_on is None else to_pass_on)
         supervisor = Supervisor(local, cluster, limits, signals=signals, on_event=on_event)
         try:
             if port := self._store_port(cluster, limits.timeout):
@@ -132,20 +146,11 @@ class Launcher:
                     local.start(program, setup, limits.timeout, own)
             diagnosis = supervisor.run()
         finally:
-            local.end(_CHECKPOINT_SECONDS if signals else _TERMINATE_SECONDS)
-        world = supervisor.world
-        return Outcome(
-            setup=setup,
-            nodes=cluster.nodes,
-            diagnosis=diagnosis,
-            seconds=time.monotonic() - limits.started,
-            logs=logs,
-            results=dict(sorted(world.results.items())),
-            backends_used=tuple(world.backends),
-            operations=world.operations,
-            blind_spots=tuple(world.blind_spots.values()),
-            reports_here=cluster.leads,
-        )
+            if signals and isinstance(program, ScriptProgram) and not _is_deadlocked(supervisor):
+                local.end(limits.grace, signals[0], hurry=lambda: signal.SIGINT in signals[1:])
+            else:
+                local.end(_TERMINATE_SECONDS)
+        return supervisor.outcome(setup, diagnosis, logs)
 
     def _environment(self) -> dict[str, str]:
         return {**os.environ, **self._env}
@@ -166,3 +171,10 @@ class Launcher:
             if "port" not in answer:
                 cluster.lost.add(0)
         return answer.get("port")
+
+
+def _is_deadlocked(supervisor: Supervisor) -> bool:
+    """A rank inside a collective runs no signal handler until a peer lets it out."""
+    world = supervisor.world
+    running = [state for state in world.ranks if not state.ended]
+    return len(world.overdue(time.monotonic(), _STUCK_SECONDS)) == len(running)

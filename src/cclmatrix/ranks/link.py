@@ -15,7 +15,7 @@ Message = dict[str, Any]
 _READ_BYTES = 1 << 16
 
 
-def _encode(message: Message) -> bytes:
+def encode(message: Message) -> bytes:
     return json.dumps(message, separators=(",", ":")).encode() + b"\n"
 
 
@@ -34,7 +34,7 @@ class Link:
         return self._descriptor
 
     def send(self, message: Message) -> None:
-        self._outgoing += _encode(message)
+        self._outgoing += encode(message)
         self._flush()
 
     def receive(self, at_most: int | None = None) -> list[Message]:
@@ -108,7 +108,7 @@ class Outbox:
     def send(self, message: Message) -> None:
         if os.getpid() != self._owner:  # a process that the script forked
             return
-        data = _encode(message)
+        data = encode(message)
         with self._lock:
             while data:
                 data = data[os.write(self._descriptor, data) :]

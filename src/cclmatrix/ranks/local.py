@@ -1,24 +1,19 @@
-"""The ranks on this node: start them, pass on what they report, and end them."""
+"""The ranks on this node, whoever started them: pass on what they report, and end them."""
 
 from __future__ import annotations
 
-import os
 import re
 import signal
-import sys
 import time
-import uuid
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
 
 from cclmatrix.ranks import processes
-from cclmatrix.ranks.fork.client import Child, ForkServer
-from cclmatrix.ranks.link import Message, wait_for_any
+from cclmatrix.ranks.fork.client import Child
+from cclmatrix.ranks.link import Message
 from cclmatrix.ranks.outcome import RankLogs
-from cclmatrix.ranks.spec import Entry, ScriptProgram, Setup
 from cclmatrix.ranks.watch.calls import Site, users_site
 from cclmatrix.ranks.watch.journal import Journal
 
@@ -30,44 +25,6 @@ _STACK_SECONDS = 0.5
 _HEARTBEAT_CHECK_SECONDS = 0.4
 # Between two checks. Threads that wake to ask for the GIL are charged a tick or two of the clock.
 _IDLE_CPU_SECONDS = 0.025
-_MOST_BYTES_AT_ONCE = 1 << 20
-
-
-class Echo:
-    """Shows a rank's log as it grows. Ranks write to files, so a slow reader never blocks one."""
-
-    def __init__(self, log: Path, stream: TextIO) -> None:
-        self._log = os.open(log, os.O_RDONLY)
-        self._stream = stream
-        self._copied = 0
-        self._size_before = 0
-        self._limit: int | None = None
-
-    def size(self) -> int:
-        return os.fstat(self._log).st_size
-
-    def stop_at(self, size: int) -> None:
-        self._limit = size
-
-    def copy(self, size: int, *, whole_lines: bool) -> None:
-        """Copy up to `size`. An unfinished line waits, unless it has stopped growing: a prompt."""
-        size = size if self._limit is None else min(size, self._limit)
-        is_growing, self._size_before = size != self._size_before, size
-        while self._copied < size:
-            data = os.pread(self._log, min(size - self._copied, _MOST_BYTES_AT_ONCE), self._copied)
-            if whole_lines and is_growing and len(data) < _MOST_BYTES_AT_ONCE:
-                data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
-            if not data:
-                return
-            self._copied += len(data)
-            with suppress(BrokenPipeError):  # `| head` has seen enough; the ranks go on
-                self._stream.flush()
-                self._stream.buffer.write(data)
-                self._stream.buffer.flush()
-
-    def close(self) -> None:
-        self.copy(self.size(), whole_lines=False)
-        os.close(self._log)
 
 
 @dataclass(kw_only=True)
@@ -76,70 +33,31 @@ class _Rank:
     child: Child
     journal: Journal
     logs: RankLogs
-    echoes: tuple[Echo, ...]
     heartbeat: int = -1
     cpu_seconds: float = 0.0
     alive_at: float = 0.0
     frozen: bool = False
 
 
-class LocalRanks:
-    def __init__(self, server: ForkServer, logs: Path) -> None:
-        self._server = server
+class LocalRanks(ABC):
+    """`fork/forked_ranks.py` and `attach/members.py` say how the processes are reached."""
+
+    def __init__(self, logs: Path) -> None:
         self._logs = logs
         self._ranks: list[_Rank] = []
         self._pending: list[Report] = []
-        self._journals: list[Path] = []
         self._check_due = 0.0
 
-    def start(
-        self, program: Entry | ScriptProgram, setup: Setup, timeout: float, env: Mapping[str, str]
-    ) -> None:
-        """Start the rank that `env` describes."""
-        logs = RankLogs(self._logs, int(env["RANK"]))
-        logs.stack.write_bytes(b"")
-        path = self._server.folder / f"journal-{uuid.uuid4().hex}"
-        self._journals.append(path)
-        journal = Journal(path)
-        is_script = isinstance(program, ScriptProgram)
-        child = self._server.start(
-            "cclmatrix.ranks.inside.rank:main",
-            {
-                "journal": str(path),
-                "stack": str(logs.stack),
-                "timeout": timeout,
-                "setup": asdict(setup),
-                "script" if is_script else "entry": asdict(program),
-            },
-            env=env,
-            stdout=logs.stdout,
-            stderr=logs.stderr,
-            spawn=isinstance(program, ScriptProgram) and program.spawn,
-        )
-        echoes = (Echo(logs.stdout, sys.stdout), Echo(logs.stderr, sys.stderr)) if is_script else ()
-        self._ranks.append(
-            _Rank(number=logs.rank, child=child, journal=journal, logs=logs, echoes=echoes)
-        )
-
+    @abstractmethod
     def wait(self, seconds: float) -> None:
         """Only an exit cuts this short. All else is cheaper to read in batches."""
-        wait_for_any([self._server.link], seconds)
 
     def poll(self) -> list[Report]:
-        self._server.poll()  # first, so that a rank's last messages come before its exit
+        self._refresh()  # first, so that a rank's last messages come before its exit
         reports, self._pending = self._pending, []
         for rank in self._ranks:
-            sizes = [echo.size() for echo in rank.echoes]
-            words = (
-                rank.journal.read()
-            )  # before the pipe, which then holds each call that they name
+            words = rank.journal.read()  # before the pipe, which then holds each call they name
             messages = rank.child.link.receive()
-            for message in messages:
-                if message["type"] == "raised" and rank.echoes:
-                    # Most tracebacks are those of victims. The culprit's is shown at the end.
-                    rank.echoes[1].stop_at(message["stderr_bytes"])
-            for echo, size in zip(rank.echoes, sizes, strict=True):
-                echo.copy(size, whole_lines=rank.child.exit_code is None)
             if words:
                 messages.append({"type": "journal", "words": words})
             messages += rank.child.changes
@@ -147,7 +65,7 @@ class LocalRanks:
             reports += [(rank.number, message) for message in messages]
         if time.monotonic() >= self._check_due:
             self._check_due = time.monotonic() + _HEARTBEAT_CHECK_SECONDS
-            reports += [(r.number, news) for r in self._running() if (news := _check_heartbeat(r))]
+            reports += self._check_processes()
         return reports
 
     def request_status(self) -> None:
@@ -158,8 +76,8 @@ class LocalRanks:
         """Have each rank write its stack, which works without the GIL, and report its line."""
         running = self._running()
         children = [rank.child for rank in running]
-        self._server.signal(children, processes.STACK_SIGNAL)
-        self._server.signal(children, signal.SIGCONT)
+        self._signal(children, processes.STACK_SIGNAL)
+        self._signal(children, signal.SIGCONT)
         until = time.monotonic() + _STACK_SECONDS
         sizes, before = [0], [-1]
         while running and (sizes != before or 0 in sizes) and time.monotonic() < until:
@@ -169,21 +87,36 @@ class LocalRanks:
             site = _site_in(rank.logs.stack.read_text(errors="replace"))
             self._pending.append((rank.number, {"type": "stack", "site": site}))
 
-    def end(self, grace: float) -> None:
-        """SIGTERM, and after `grace` SIGKILL, for the ranks and all that they started."""
-        self._server.signal([r.child for r in self._running()], signal.SIGTERM, to_group=True)
+    def end(
+        self, grace: float, number: int = signal.SIGTERM, hurry: Callable[[], bool] = bool
+    ) -> None:
+        """Send a signal, and SIGKILL after `grace` seconds or as soon as `hurry` says so."""
+        self._signal([rank.child for rank in self._running()], number, to_group=True)
         until = time.monotonic() + grace
         try:
-            while self._running() and time.monotonic() < until:
+            while self._running() and time.monotonic() < until and not hurry():
                 self.wait(0.02)
                 self.poll()
         finally:
-            self._server.clear()
-            for rank in self._ranks:
-                for echo in rank.echoes:
-                    echo.close()
-            for path in self._journals:
-                path.unlink(missing_ok=True)
+            self._kill_all()
+
+    @abstractmethod
+    def _refresh(self) -> None:
+        """Bring every `Child` up to date."""
+
+    @abstractmethod
+    def _signal(
+        self, children: Iterable[Child], number: int, *, to_group: bool = False
+    ) -> None: ...
+
+    @abstractmethod
+    def _kill_all(self) -> None: ...
+
+    def _follow(self, child: Child, journal: Journal, logs: RankLogs) -> None:
+        self._ranks.append(_Rank(number=logs.rank, child=child, journal=journal, logs=logs))
+
+    def _check_processes(self) -> list[Report]:
+        return [(r.number, news) for r in self._running() if (news := _check_heartbeat(r))]
 
     def _running(self) -> list[_Rank]:
         return [rank for rank in self._ranks if rank.child.exit_code is None]

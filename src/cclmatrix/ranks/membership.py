@@ -63,17 +63,10 @@ def _join(launcher: Launcher, request: Request, placement: Placement, limits: Li
     try:
         cluster = meet(own)
     except rendezvous.Incomplete as incomplete:
-        absent = [task * own.ranks + n for task in incomplete.absent for n in range(own.ranks)]
-        summary = (
-            f"hang after {seconds:.3g} s: {RankNames(())(absent)} did not join the world that "
-            f"{placement.engine} started, which meets at {placement.address}"
-        )
         return Membership(
             setup=replace(own, ranks=own.ranks * placement.tasks),
             leads=incomplete.reports_here,
-            refusal=assemble(
-                Verdict(kind="never-joined", culprits=absent, summary=summary), (), {}
-            ),
+            refusal=blame_absent_tasks(incomplete.absent, own.ranks, placement, seconds),
         )
     versions = {rank: versions_of(node) for node in cluster.nodes for rank in node.ranks}
     odd_one_out = blame_versions(cluster.nodes)
@@ -83,6 +76,17 @@ def _join(launcher: Launcher, request: Request, placement: Placement, limits: Li
         leads=cluster.leads,
         refusal=assemble(odd_one_out, cluster.nodes, versions) if odd_one_out else None,
     )
+
+
+def blame_absent_tasks(
+    tasks: list[int], ranks_each: int, placement: Placement, seconds: float
+) -> Diagnosis:
+    absent = [task * ranks_each + n for task in tasks for n in range(ranks_each)]
+    summary = (
+        f"hang after {seconds:.3g} s: {RankNames(())(absent)} did not join the world that "
+        f"{placement.engine} started, which meets at {placement.address}"
+    )
+    return assemble(Verdict(kind="never-joined", culprits=absent, summary=summary), (), {})
 
 
 def _probe_own_ranks(launcher: Launcher, request: Request, placement: Placement) -> Setup:

@@ -7,6 +7,8 @@ import os
 import resource
 import signal
 import sys
+import time
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,9 +36,49 @@ def kill_group(leader: int, number: int = signal.SIGKILL) -> None:
             return
 
 
+def send_signal(pid: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
 def children() -> list[int]:
-    pids = (int(folder.name) for folder in Path("/proc").glob("[0-9]*"))
-    return [pid for pid in pids if _status(pid)[1:2] == [str(os.getpid())]]
+    return _children_by_parent()[os.getpid()]
+
+
+def descendants(pid: int) -> list[int]:
+    by_parent = _children_by_parent()
+    found = by_parent[pid]
+    for each in found:
+        found += by_parent[each]
+    return found
+
+
+def is_running(pid: int) -> bool:
+    """False also for a process that has ended, and that its parent has yet to reap."""
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return zombie_exit_code(pid) is None
+
+
+def zombie_exit_code(pid: int) -> int | None:
+    """Until a process is reaped, Linux shows its exit status to others than its parent too."""
+    status = _status(pid)
+    return os.waitstatus_to_exitcode(int(status[49])) if status[:1] == ["Z"] else None
+
+
+def is_stopped(pid: int) -> bool:
+    return _status(pid)[:1] == ["T"]
+
+
+def age(pid: int) -> float:
+    """Seconds since a process started; 0 where the system does not tell."""
+    if sys.platform != "linux" or not (status := _status(pid)):
+        return 0.0
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(status[19]) / os.sysconf("SC_CLK_TCK")
 
 
 def cpu_seconds(pid: int) -> float:
@@ -62,6 +104,14 @@ def allow_open_files(count: int) -> None:
     if 0 <= soft < count:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))
+
+
+def _children_by_parent() -> dict[int, list[int]]:
+    by_parent = defaultdict(list)
+    for folder in Path("/proc").glob("[0-9]*"):
+        if status := _status(int(folder.name)):
+            by_parent[int(status[1])].append(int(folder.name))
+    return by_parent
 
 
 def _status(pid: int) -> list[str]:

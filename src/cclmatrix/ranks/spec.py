@@ -11,6 +11,8 @@ from cclmatrix.errors import CannotRunHere
 
 AUTO = "auto"
 DEFAULT_TIMEOUT = 60.0
+SCRIPT_TIMEOUT = 600.0  # as NCCL's own: ranks wait for minutes while one saves a checkpoint
+DEFAULT_GRACE = 30.0  # as torchrun's
 DEFAULT_RANKS = 4  # where the number of GPUs does not decide
 
 
@@ -39,8 +41,14 @@ class ScriptProgram:
 @dataclass(frozen=True, kw_only=True)
 class Limits:
     timeout: float = DEFAULT_TIMEOUT  # seconds inside one operation or the rendezvous
+    timeout_given: bool = True  # False lets a timeout that the script gives its group win
     deadline: float | None = None  # seconds for the whole run
+    grace: float = DEFAULT_GRACE  # seconds for a script to end after a signal to us
     started: float = field(default_factory=time.monotonic)  # from when the deadline counts
+
+    @property
+    def is_past_deadline(self) -> bool:
+        return self.deadline is not None and time.monotonic() > self.started + self.deadline
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from cclmatrix.ranks.diagnosis import blame, mismatch
@@ -15,9 +16,9 @@ from cclmatrix.ranks.diagnosis.wording import RankNames, verb
 from cclmatrix.ranks.link import Message
 from cclmatrix.ranks.local import LocalRanks, Report
 from cclmatrix.ranks.nodes.cluster import Cluster
-from cclmatrix.ranks.outcome import Diagnosis
+from cclmatrix.ranks.outcome import Diagnosis, Outcome
 from cclmatrix.ranks.processes import signal_name
-from cclmatrix.ranks.spec import Limits
+from cclmatrix.ranks.spec import Limits, Setup
 
 OnEvent = Callable[[int, Any], None]
 
@@ -68,6 +69,21 @@ class Supervisor:
                     {"type": "end", "diagnosis": diagnosis and asdict(diagnosis)}
                 )
                 return diagnosis
+
+    def outcome(self, setup: Setup, diagnosis: Diagnosis | None, logs: Path) -> Outcome:
+        world, cluster, limits = self.world, self._cluster, self._limits
+        return Outcome(
+            setup=setup,
+            nodes=cluster.nodes,
+            diagnosis=diagnosis,
+            seconds=time.monotonic() - limits.started,
+            logs=logs,
+            results=dict(sorted(world.results.items())),
+            backends_used=tuple(world.backends),
+            operations=world.operations,
+            blind_spots=tuple(world.blind_spots.values()),
+            reports_here=cluster.leads,
+        )
 
     def _step(self) -> None:
         self._local.wait(_TICK_SECONDS)

@@ -11,9 +11,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 SHARED_GPUS_VARIABLE = "CCL_SHARED_GPUS"  # how many GPUs the ranks share; unset if they do not
+WATCH_VARIABLE = "CCL_WATCHER"  # the folder in which a watcher listens
 # Runs the hook from a .pth file, which still works after a script has replaced PYTHONPATH.
 PTH_LINE = (
-    f"import os; {SHARED_GPUS_VARIABLE!r} in os.environ and __import__('{__name__}.sitecustomize')"
+    f"import os; os.environ.keys() & {{{SHARED_GPUS_VARIABLE!r}, {WATCH_VARIABLE!r}}} "
+    f"and __import__('{__name__}.sitecustomize')"
 )
 
 

@@ -3,6 +3,8 @@
 So it imports only what Python has loaded already, and uses no recent syntax.
 """
 
+# ruff: noqa: PTH120 (importing pathlib takes 5 ms)
+
 import os
 import sys
 
@@ -14,9 +16,33 @@ def _share_gpus() -> None:
         os.environ["LOCAL_RANK"] = str(int(local_rank) % int(gpus))
 
 
+class _AttachOnImport:
+    """An import finder that waits for torch.distributed, and until then costs almost nothing."""
+
+    is_cclmatrix_hook = True
+
+    def __init__(self) -> None:
+        self._has_attached = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if name == "cclmatrix":  # it need not be installed here, and must match the watcher's
+            from importlib.machinery import PathFinder
+
+            package = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+            return PathFinder.find_spec(name, [os.path.dirname(package)])
+        if name == "torch.distributed" and not self._has_attached:
+            self._has_attached = True
+            try:
+                __import__("cclmatrix.ranks.attach.agent", fromlist=["attach"]).attach()
+            except Exception as error:  # a Python before 3.10, say
+                message = ["cclmatrix: cannot watch ", sys.executable, ": ", repr(error), "\n"]
+                sys.stderr.write("".join(message))
+        return None
+
+
 def _run_next_sitecustomize() -> None:
     """Python imports only the first module of this name, and the user may have one too."""
-    folder = os.path.dirname(__file__)  # noqa: PTH120 (importing pathlib takes 5 ms)
+    folder = os.path.dirname(__file__)
     sys.path[:] = [path for path in sys.path if path != folder]
     ours = sys.modules.pop(__name__)
     try:
@@ -29,5 +55,7 @@ def _run_next_sitecustomize() -> None:
 
 
 _share_gpus()
+if "CCL_WATCHER" in os.environ and not any(hasattr(f, "is_cclmatrix_hook") for f in sys.meta_path):
+    sys.meta_path.insert(0, _AttachOnImport())  # type: ignore[arg-type]
 if __name__ == "sitecustomize":
     _run_next_sitecustomize()

@@ -1,5 +1,6 @@
-"""The commands that run a world of ranks, and their reports: `smoke`, `bench` and `launch`.
+"""The commands that run a world of ranks, and their reports: `smoke`, `bench`, `launch`, `watch`.
 
-Start with `session.py`, which starts the ranks and writes the reports for all of them. Each
-command is then a module of its own name. `ranks/` does the starting, watching and diagnosing.
+Start with `session.py`, which starts the ranks and writes the reports for the first three. Each
+command is then a module of its own name. `watch.py` starts no ranks: it runs the user's command
+(`command.py`) below a watcher. `ranks/` does the starting, watching and diagnosing.
 """

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from cclmatrix.errors import BadInput
+from cclmatrix.ranks.attach.watcher import Watcher
+from cclmatrix.ranks.attach.world import WatchedWorld
 from cclmatrix.ranks.fork.start_method import setting_before_torch
+from cclmatrix.ranks.job import blind_spot_failure
 from cclmatrix.ranks.outcome import Diagnosis, Outcome
 from cclmatrix.ranks.spec import ScriptProgram
 from cclmatrix.report import console
 from cclmatrix.report.junit import JunitCase, junit_text
 from cclmatrix.worlds.options import WorldOptions
-from cclmatrix.worlds.report import Report, software_of, summary_markdown, title_of
+from cclmatrix.worlds.report import Report, failure_text, software_of, summary_markdown, title_of
 from cclmatrix.worlds.session import open_session
+from cclmatrix.worlds.signals import CaughtSignals
+from cclmatrix.worlds.watch import WorldResults
+from cclmatrix.worlds.watch_report import is_fault, world_fields
 
 
 def launch(
@@ -27,9 +35,37 @@ def launch(
     if setting:
         console.note(f"spawning the ranks, since {setting} runs before torch is imported")
     script = replace(script, spawn=start == "spawn" or bool(setting))
-    with open_session(options, for_script=True) as session:
+    # The script may start worlds of its own, with `mp.spawn` say.
+    results, signals = WorldResults(options.logs), CaughtSignals()
+    with (
+        Watcher(options.limits, signals=signals.ending, on_result=results.add) as watcher,
+        open_session(
+            options, script=script, env=watcher.variables(os.environ), signals=signals
+        ) as session,
+    ):
         outcome = _with_backend_used(session.run(script), requires_backend)
-        return session.finish(LaunchReport(outcome=outcome, script=script))
+        children = results.in_order(watcher.finish())
+        outcome = _with_children(outcome, children, watcher.blind_spots)
+        return session.finish(LaunchReport(outcome=outcome, script=script, children=children))
+
+
+def _with_children(
+    outcome: Outcome, children: Sequence[WatchedWorld], blind_spots: Sequence[str]
+) -> Outcome:
+    """A fault among a rank's children is the cause of whatever then happened to the rank."""
+    theirs = [child.outcome for child in children]
+    outcome = replace(
+        outcome,
+        operations=outcome.operations + sum(each.operations for each in theirs),
+        blind_spots=tuple(dict.fromkeys([*outcome.blind_spots, *blind_spots])),
+        warnings=(*outcome.warnings, *(text for each in theirs for text in each.warnings)),
+    )
+    failed = next((each for each in theirs if is_fault(each.diagnosis)), None)
+    if failed is None or failed.diagnosis is None:
+        return replace(outcome, diagnosis=outcome.diagnosis or blind_spot_failure(blind_spots))
+    text = f"{failed.diagnosis.text}\n  these are ranks that the script itself started"
+    diagnosis = replace(failed.diagnosis, text=text)
+    return replace(outcome, diagnosis=diagnosis, logs=failed.logs, keeps_logs=True)
 
 
 def _with_backend_used(outcome: Outcome, requires_backend: bool) -> Outcome:
@@ -49,6 +85,7 @@ class LaunchReport(Report):
     """The script counts as one test case."""
 
     script: ScriptProgram
+    children: Sequence[WatchedWorld]
 
     def json_fields(self) -> dict[str, Any]:
         return {
@@ -56,12 +93,11 @@ class LaunchReport(Report):
             "cases": {"passed": int(self.passed), "failed": int(not self.passed), "unsupported": 0},
             "operations": self.outcome.operations,
             "start": "spawn" if self.script.spawn else "fork",
+            "worlds": list(map(world_fields, self.children)),
         }
 
     def junit(self) -> str:
-        outcome, failure = self.outcome, None
-        if diagnosis := outcome.diagnosis:
-            failure = "\n\n".join(filter(None, [diagnosis.text, diagnosis.traceback]))
+        outcome, failure = self.outcome, failure_text(self.outcome)
         name = self.script.target
         case = JunitCase(group="launch", name=name, seconds=outcome.seconds, failure=failure)
         return junit_text(title_of("launch"), [case], software_of(outcome))

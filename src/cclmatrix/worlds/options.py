@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from cclmatrix.ranks.spec import Limits
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReportFiles:
@@ -20,6 +22,5 @@ class WorldOptions(ReportFiles):
     imports: tuple[str, ...]
     ranks: int | None
     share_gpus: bool
-    timeout: float
-    deadline: float | None
+    limits: Limits
     python: str | None

@@ -1,8 +1,9 @@
-"""What the reports of `smoke`, `bench` and `launch` share."""
+"""What the reports of `smoke`, `bench`, `launch` and `watch` share."""
 
 from __future__ import annotations
 
 import os
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -86,6 +87,26 @@ def summary_markdown(
     if outcome.diagnosis:
         parts.append(markdown_code_block(outcome.diagnosis.text))
     return "\n\n".join([*parts, *sections])
+
+
+def failure_text(outcome: Outcome) -> str | None:
+    diagnosis = outcome.diagnosis
+    return "\n\n".join(filter(None, [diagnosis.text, diagnosis.traceback])) if diagnosis else None
+
+
+def make_logs_folder(given: Path | None) -> Path:
+    """Without `given` it is a new folder: in a job, one that is uploaded."""
+    try:
+        if given:
+            given.mkdir(parents=True, exist_ok=True)
+            return given
+        uploaded = os.environ.get("CCL_OUTPUT")
+        parent = uploaded if uploaded and Path(uploaded).is_dir() else None
+        folder = Path(tempfile.mkdtemp(prefix="cclmatrix-logs-", dir=parent))
+        folder.chmod(0o755 if parent else 0o700)
+    except OSError as error:
+        raise BadInput(f"cannot make {error.filename}: {error.strerror}") from None
+    return folder
 
 
 def write_json(path: Path | None, fields: Mapping[str, object]) -> None:

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import os
 import shutil
-import signal
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from cclmatrix.backends import BACKENDS
 from cclmatrix.errors import BadInput
@@ -22,32 +20,38 @@ from cclmatrix.ranks.launcher import Launcher
 from cclmatrix.ranks.membership import Membership, establish
 from cclmatrix.ranks.nodes import placement as placements
 from cclmatrix.ranks.outcome import Outcome
-from cclmatrix.ranks.spec import AUTO, Entry, Limits, Request, ScriptProgram, Setup
+from cclmatrix.ranks.spec import AUTO, Entry, Request, ScriptProgram, Setup
 from cclmatrix.ranks.supervisor import OnEvent
 from cclmatrix.report import console
 from cclmatrix.worlds.options import WorldOptions
-from cclmatrix.worlds.report import Report, print_diagnosis
+from cclmatrix.worlds.report import Report, make_logs_folder, print_diagnosis
+from cclmatrix.worlds.signals import CaughtSignals
 
 _REPORT_SECONDS = 60  # for the leader to write its report
 
 
 class WorldSession:
     def __init__(
-        self, launcher: Launcher, membership: Membership, limits: Limits, options: WorldOptions
+        self,
+        launcher: Launcher,
+        membership: Membership,
+        options: WorldOptions,
+        signals: CaughtSignals,
     ) -> None:
         self.setup = membership.setup
         self.leads = membership.leads
         self._launcher = launcher
         self._cluster = membership.cluster
         self._refusal = membership.refusal
-        self._limits = limits
+        self._limits = options.limits
         self._options = options
         self._temporary_logs: Path | None = None
-        self._signals: list[int] = []
-        self._handlers: dict[int, Any] = {}
+        self._signals = signals
+        self._handlers = ExitStack()
 
     def run(self, program: Entry | ScriptProgram, on_event: OnEvent | None = None) -> Outcome:
-        logs = self._logs_folder()
+        logs = make_logs_folder(self._options.logs)
+        self._temporary_logs = None if self._options.logs else logs
         if self._refusal:
             return Outcome(
                 setup=self.setup,
@@ -58,7 +62,8 @@ class WorldSession:
                 reports_here=self.leads,
                 keeps_logs=False,
             )
-        self._catch_signals()
+        # From here on a signal ends the run with a diagnosis, and the report is still written.
+        self._handlers.enter_context(self._signals.catching())
         outcome = self._launcher.run(
             program,
             self.setup,
@@ -66,7 +71,8 @@ class WorldSession:
             logs=logs,
             on_event=on_event,
             cluster=self._cluster,
-            signals=self._signals,
+            signals=self._signals.ending,
+            to_pass_on=self._signals.notifying if isinstance(program, ScriptProgram) else None,
         )
         if not outcome.diagnosis:
             outcome = replace(outcome, diagnosis=blind_spot_failure(outcome.blind_spots))
@@ -90,34 +96,14 @@ class WorldSession:
         status = 0 if report.passed else 1
         if self._cluster:
             status = self._cluster.share_status(status, _REPORT_SECONDS)
-        return 128 + self._signals[0] if self._signals else status
+        return 128 + self._signals.ending[0] if self._signals.ending else status
 
     def close(self) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
+        self._handlers.close()
         if self._cluster:
             self._cluster.close()
         if self._temporary_logs:
             shutil.rmtree(self._temporary_logs, ignore_errors=True)
-
-    def _catch_signals(self) -> None:
-        """From here on a signal ends the run with a diagnosis, and the report is still written."""
-        under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-        for number in (signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])):
-            self._handlers[number] = signal.signal(number, lambda got, _: self._signals.append(got))
-
-    def _logs_folder(self) -> Path:
-        try:
-            if folder := self._options.logs:
-                folder.mkdir(parents=True, exist_ok=True)
-                return folder
-            uploaded = os.environ.get("CCL_OUTPUT")
-            parent = uploaded if uploaded and Path(uploaded).is_dir() else None
-            self._temporary_logs = Path(tempfile.mkdtemp(prefix="cclmatrix-logs-", dir=parent))
-            self._temporary_logs.chmod(0o755 if parent else 0o700)
-        except OSError as error:
-            raise BadInput(f"cannot make {error.filename}: {error.strerror}") from None
-        return self._temporary_logs
 
 
 @contextmanager
@@ -125,11 +111,13 @@ def open_session(
     options: WorldOptions,
     preload: Iterable[str] = (),
     *,
-    for_script: bool = False,
+    script: ScriptProgram | None = None,
+    env: Mapping[str, str] | None = None,
+    signals: CaughtSignals | None = None,
     may_share_gpus: bool = True,
 ) -> Iterator[WorldSession]:
     """Start the fork server, choose the backend, and join torchrun's or srun's world."""
-    limits = Limits(timeout=options.timeout, deadline=options.deadline)
+    for_script = script is not None
     placement = None if for_script else placements.detect(os.environ)
     request = Request(
         backend=options.backend.lower(),
@@ -141,19 +129,22 @@ def open_session(
         share_flag="--share-gpus" if may_share_gpus else None,
     )
     with ExitStack() as stack:
-        env = {}
+        env = dict(env or {})
         if options.python:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="cclmatrix-"))
-            env["PYTHONPATH"] = with_payload(os.environ, Path(folder, "path"))["PYTHONPATH"]
+            env["PYTHONPATH"] = with_payload({**os.environ, **env}, Path(folder, "path"))[
+                "PYTHONPATH"
+            ]
         launcher = Launcher(
             python=_python(options.python),
             env=env,
             preload=preload,
             shares_cores=request.ranks != 1,
+            two_hash_seeds=script is not None and not script.spawn and request.ranks != 1,
         )
         stack.enter_context(launcher)
-        membership = establish(launcher, request, placement, limits)
-        session = WorldSession(launcher, membership, limits, options)
+        membership = establish(launcher, request, placement, options.limits)
+        session = WorldSession(launcher, membership, options, signals or CaughtSignals())
         stack.callback(session.close)
         if session.leads and not membership.refusal:
             # Stdout is left to a script's own output.

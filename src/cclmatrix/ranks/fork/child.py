@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -46,6 +47,9 @@ def become(task: Task) -> NoReturn:
     try:
         os.setsid()
         processes.die_with_parent()
+        # A shell starts background jobs with these ignored, and we pass them on to the ranks.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGQUIT, signal.SIG_DFL)
         for descriptor, path in ((1, task.stdout), (2, task.stderr)):
             log = os.open(path, os.O_WRONLY | os.O_APPEND)
             os.dup2(log, descriptor)

@@ -124,7 +124,8 @@ class ForkServer:
         raise NoAnswer(f"cannot {what}: no answer within {seconds:g} s")
 
     def signal(self, children: Iterable[Child], number: int, *, to_group: bool = False) -> None:
-        names = [child.name for child in children]
+        """The children of another server are passed over."""
+        names = [child.name for child in children if self._children.get(child.name) is child]
         self.link.send({"type": "signal", "names": names, "number": number, "to_group": to_group})
 
     def poll(self) -> None:
@@ -147,11 +148,11 @@ class ForkServer:
                 child.exit_code = message.get("code")
                 child.changes.append(message)
 
-    def clear(self) -> None:
+    def clear(self, seconds: float = _CLEAR_SECONDS) -> None:
         """End every child, and all that they started."""
         self._clearing = True
         self.link.send({"type": "clear"})
-        until = time.monotonic() + _CLEAR_SECONDS
+        until = time.monotonic() + seconds
         while self._clearing and not self.link.ended and time.monotonic() < until:
             wait_for_any([self.link], 0.1)
             self.poll()

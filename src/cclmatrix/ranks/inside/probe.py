@@ -3,6 +3,7 @@ a process that has asked about devices cannot fork safely."""
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import platform
@@ -17,6 +18,7 @@ from typing import Any
 from cclmatrix.backends import BACKENDS, VENDORS, Vendor
 from cclmatrix.ranks.choice import Machine
 from cclmatrix.ranks.link import Outbox
+from cclmatrix.ranks.spec import Environment
 from cclmatrix.ranks.watch import torch_api
 
 
@@ -40,10 +42,31 @@ def main(outbox: Outbox, imports: list[str], device: str | None) -> None:
     outbox.send({"machine": asdict(_inspect(torch, device))})
 
 
+@functools.cache
+def software_of(torch: Any) -> Environment:
+    """This touches no device, so any process may call it."""
+    vendor = _vendor(torch)
+    library = next((b for b in BACKENDS.values() if vendor and b.vendor is vendor), None)
+    is_built = library and getattr(torch.distributed, f"is_{library.torch_name}_available", bool)()
+    version = library and is_built and _library_version(torch, library.name)
+    return Environment(
+        host=os.environ.get("SLURMD_NODENAME") or socket.gethostname(),
+        python=platform.python_version(),
+        torch=str(torch.__version__),
+        toolkit=f"{vendor.toolkit_title} {_toolkit_version(torch, vendor)}" if vendor else None,
+        library=f"{library.title} {version}" if library and version else None,
+        library_path=_loaded(library.library) if library and library.library else None,
+    )
+
+
+def _vendor(torch: Any) -> Vendor | None:
+    # A ROCm build may name a CUDA version too, so AMD is asked before NVIDIA.
+    return next((v for v in reversed(VENDORS) if _toolkit_version(torch, v)), None)
+
+
 def _inspect(torch: Any, device: str | None) -> Machine:
     dist = torch.distributed
-    # A ROCm build may name a CUDA version too, so AMD is asked before NVIDIA.
-    vendor = next((v for v in reversed(VENDORS) if _toolkit_version(torch, v)), None)
+    vendor, software = _vendor(torch), software_of(torch)
     built = {"gloo", "nccl", "xccl", "mpi", "ucc"}
     backends = {
         name: list(dist.Backend.backend_capability.get(name, ()))
@@ -55,16 +78,14 @@ def _inspect(torch: Any, device: str | None) -> Machine:
         device if hasattr(torch, device or "") else None,
         *(kind for each in backends.values() for kind in each),
     }
-    library = next((b for b in BACKENDS.values() if vendor and b.vendor is vendor), None)
-    version = library and library.torch_name in backends and _library_version(torch, library.name)
     return Machine(
-        host=os.environ.get("SLURMD_NODENAME") or socket.gethostname(),
-        python=platform.python_version(),
-        torch=str(torch.__version__),
+        host=software.host,
+        python=software.python,
+        torch=software.torch,
         vendor=vendor.name if vendor else None,
-        toolkit=f"{vendor.toolkit_title} {_toolkit_version(torch, vendor)}" if vendor else None,
-        library=f"{library.title} {version}" if library and version else None,
-        library_path=_loaded(library.library) if library and library.library else None,
+        toolkit=software.toolkit,
+        library=software.library,
+        library_path=software.library_path,
         backends=backends,
         devices={kind: _devices(torch, kind) for kind in sorted(filter(None, kinds - {"cpu"}))},
         visibility={

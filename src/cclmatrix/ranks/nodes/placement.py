@@ -72,7 +72,6 @@ def _under_torchrun(env: Mapping[str, str]) -> Placement:
 
 def _under_srun(env: Mapping[str, str]) -> Placement:
     run = f"{env.get('SLURM_JOB_ID')}.{env.get('SLURM_STEP_ID')}"
-    derived_port = _DERIVED_PORTS[zlib.crc32(run.encode()) % len(_DERIVED_PORTS)]
     tasks_by_node = [  # from "2(x3),1"
         int(count)
         for count, repeats in re.findall(r"(\d+)(?:\(x(\d+)\))?", env["SLURM_STEP_TASKS_PER_NODE"])
@@ -85,10 +84,15 @@ def _under_srun(env: Mapping[str, str]) -> Placement:
         local_task=_number(env, "SLURM_LOCALID", 0),
         local_tasks=tasks_by_node[_number(env, "SLURM_NODEID", 0)],
         address=env.get("MASTER_ADDR") or _address_of(first_host(env["SLURM_STEP_NODELIST"])),
-        port=_number(env, "MASTER_PORT", derived_port),
+        port=_number(env, "MASTER_PORT", derived_port(run)),
         run=run,
         owns_its_devices="SLURM_GPUS_PER_TASK" in env or "SLURM_GPU_BIND" in env,
     )
+
+
+def derived_port(run: str) -> int:
+    """A port on which the tasks of one run agree without talking to each other."""
+    return _DERIVED_PORTS[zlib.crc32(run.encode()) % len(_DERIVED_PORTS)]
 
 
 def first_host(hostlist: str) -> str:

@@ -30,6 +30,10 @@ class Incomplete(CheckFailed):
         self.reports_here = reports_here
 
 
+def is_loopback(address: str) -> bool:
+    return address in _LOOPBACK or address.startswith("127.")
+
+
 def listening_address(master: str) -> str:
     """Every interface, unless the whole world is on loopback.
 
@@ -114,7 +118,7 @@ def _link_to_second(
     if placement.task < COORDINATORS or not (second := roster[1]):
         return {}
     # Seen from the first task's own machine, the second has an address that means nothing here.
-    is_beside_first = second["address"] in _LOOPBACK or second["address"].startswith("127.")
+    is_beside_first = is_loopback(second["address"])
     address = placement.address if is_beside_first else second["address"]
     link = _connect(address, second["port"], {"task": placement.task, "run": placement.run}, until)
     return {1: link} if link else {}

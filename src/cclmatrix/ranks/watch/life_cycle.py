@@ -51,6 +51,9 @@ def _surround(
     @functools.wraps(original)
     def surrounded(*args: Any, **kwargs: Any) -> Any:
         problem = None
+        if context is _joining and RECORDER.before_init:
+            with BLIND_SPOTS.guard("join a world"):
+                RECORDER.before_init(dict(zip(parameters, args, strict=False), **kwargs))
         with ExitStack() as stack:
             if RECORDER.active:
                 try:
@@ -71,7 +74,8 @@ def _joining(given: Given) -> Iterator[None]:
     RECORDER.known.clear()
     RECORDER.bound_device = _device_index(given.get("device_id"))
     port = str(given.get("init_method") or "").partition("?")[0].rpartition(":")[2]
-    if (port if port.isdigit() else os.environ.get("MASTER_PORT")) != RECORDER.store_port:
+    port = port if port.isdigit() else os.environ.get("MASTER_PORT", "")
+    if RECORDER.store_port not in (None, port):
         # The script chose a port of its own, so its rank 0 has to host the store.
         os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)
     if given.get("world_size", -1) not in (-1, RECORDER.size) or given.get("backend") == "fake":
@@ -86,6 +90,7 @@ def _joining(given: Given) -> Iterator[None]:
         position=next(RECORDER.worlds),
     ):
         yield
+    RECORDER.has_joined = True
     _find_new_groups()
     with BLIND_SPOTS.guard("tell which backend was started"):
         RECORDER.outbox.send({"type": "joined", "backend": RECORDER.c10d.get_backend_config()})

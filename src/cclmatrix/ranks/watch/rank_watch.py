@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import functools
 import os
 import traceback
 from pathlib import Path
@@ -26,36 +27,20 @@ class RankWatch:
         self._stack = stack
         self._monitor = Monitor(RECORDER, outbox, journal, timeout)
 
-    def start(self, rank: int, size: int, store_port: str) -> None:
-        stacks = os.open(self._stack, os.O_WRONLY | os.O_APPEND)
-        faulthandler.enable(stacks)
-        faulthandler.register(processes.STACK_SIGNAL, stacks)
+    def start(self, rank: int, size: int, store_port: str | None) -> None:
+        """`store_port` is None under another launcher, whose crash reports we leave alone."""
+        if store_port or not faulthandler.is_enabled():
+            faulthandler.enable(_open_once(self._stack))
+        dump_stacks_on_signal(self._stack)
         RECORDER.start(self._outbox, self._journal, rank, size, store_port)
         hooks.install()
         self._monitor.start()
 
     def report_exit(self, request: SystemExit) -> None:
-        self._outbox.send(
-            {"type": "leaving", "site": _site_of(request), "by_peer": is_peer_error(request)}
-        )
+        report_exit(self._outbox, request)
 
     def report_exception(self, error: BaseException) -> None:
-        """Report the error that ends the rank. Our own frames are cut from its traceback."""
-        frames = error.__traceback__
-        while frames and _is_launching(frames.tb_frame.f_code.co_filename):
-            frames = frames.tb_next
-        error.with_traceback(frames)
-        first_line = next(iter(str(error).strip().splitlines()), "")
-        self._outbox.send(
-            {
-                "type": "raised",
-                "error": type(error).__name__ + (f": {first_line}" if first_line else ""),
-                "traceback": "".join(traceback.format_exception(error)),
-                "site": _site_of(error),
-                "by_peer": is_peer_error(error),
-                "stderr_bytes": os.fstat(2).st_size,
-            }
-        )
+        report_exception(self._outbox, error)
 
     def finish(self, *, failed: bool) -> None:
         """Send the calls from C++ that the supervisor has not seen yet."""
@@ -63,6 +48,38 @@ class RankWatch:
 
     def stop(self) -> None:
         self._monitor.stop()
+
+
+def dump_stacks_on_signal(path: Path) -> None:
+    faulthandler.register(processes.STACK_SIGNAL, _open_once(path))
+
+
+@functools.cache
+def _open_once(path: Path) -> int:
+    return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+
+
+def report_exit(outbox: Outbox, request: SystemExit) -> None:
+    outbox.send({"type": "leaving", "site": _site_of(request), "by_peer": is_peer_error(request)})
+
+
+def report_exception(outbox: Outbox, error: BaseException) -> None:
+    """Report the error that ends the rank. Our own frames are cut from its traceback."""
+    frames = error.__traceback__
+    while frames and _is_launching(frames.tb_frame.f_code.co_filename):
+        frames = frames.tb_next
+    error.with_traceback(frames)
+    first_line = next(iter(str(error).strip().splitlines()), "")
+    outbox.send(
+        {
+            "type": "raised",
+            "error": type(error).__name__ + (f": {first_line}" if first_line else ""),
+            "traceback": "".join(traceback.format_exception(error)),
+            "site": _site_of(error),
+            "by_peer": is_peer_error(error),
+            "stderr_bytes": os.fstat(2).st_size,
+        }
+    )
 
 
 def _is_launching(file: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import sys
 import threading
 import traceback
@@ -43,22 +44,28 @@ class Recorder:
         self.captures = GraphCaptures(self.lock)
         self.bound_device: int | None = None  # the `device_id` given to init_process_group
         self.before_destroy: Callable[[], None] = lambda: None
-        self._started = False
+        # Set by `attach/`, which starts the recorder again for each world that the process joins.
+        self.before_init: Callable[[dict[str, Any]], None] | None = None
+        self.started_in: int | None = None  # a process id; a fork inherits its parent's
+        self.has_joined = False
         self._numbers = itertools.count(1)
 
-    def start(self, outbox: Outbox, ring: journal.Journal, rank: int, size: int, port: str) -> None:
+    def start(
+        self, outbox: Outbox, ring: journal.Journal, rank: int, size: int, port: str | None
+    ) -> None:
+        """`port` is that of our own store. It is None under someone else's launcher."""
         self.outbox, self.write = outbox, ring.write
         self.rank, self.size, self.store_port = rank, size, port
         self.worlds = itertools.count(1)  # the calls of init_process_group
         self.known.clear()
         self.unwaited.clear()
-        self._started = True
+        self.started_in, self.has_joined = os.getpid(), False
         BLIND_SPOTS.send_to(outbox)
         self.activate_when_ready()
 
     def activate_when_ready(self) -> None:
         """A forked rank has torch before it starts; a spawned one starts before it has torch."""
-        if self._started and self.c10d:
+        if self.started_in and self.c10d:
             self.groups = Groups(self.c10d, self.rank, self.size)
             self.active = True
 
