@@ -88,6 +88,10 @@ class BenchReport(Report):
     def passed(self) -> bool:
         return not (self.outcome.diagnosis or self._problems())
 
+    @property
+    def summary(self) -> str:
+        return super().summary or next(iter(self._problems()), "")
+
     def print(self) -> None:
         if self.measurements:
             wrong = sum(each.wrong for each in self.measurements)

@@ -28,6 +28,11 @@ class Report(ABC):
     def passed(self) -> bool:
         return self.outcome.diagnosis is None
 
+    @property
+    def summary(self) -> str:
+        """One line."""
+        return self.outcome.diagnosis.summary if self.outcome.diagnosis else ""
+
     def print(self) -> None:  # noqa: B027 (a script has printed its own results)
         """Everything but the diagnosis, which is printed last."""
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from cclmatrix.backends import BACKENDS
 from cclmatrix.errors import BadInput
 from cclmatrix.payload import with_payload
-from cclmatrix.ranks.job import blind_spot_failure, job_shares_gpus, ranks_of_job
+from cclmatrix.ranks.job import blind_spot_failure, forbid_retry, job_shares_gpus, ranks_of_job
 from cclmatrix.ranks.launcher import Launcher
 from cclmatrix.ranks.membership import Membership, establish
 from cclmatrix.ranks.nodes import placement as placements
@@ -94,6 +94,8 @@ class WorldSession:
                 whose = " of this node" if len(outcome.nodes) > 1 else ""
                 console.note(f"  logs and stacks{whose}: {outcome.logs}")
         status = 0 if report.passed else 1
+        if outcome.reports_here and status:
+            forbid_retry(report.summary)
         if self._cluster:
             status = self._cluster.share_status(status, _REPORT_SECONDS)
         return 128 + self._signals.ending[0] if self._signals.ending else status

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from cclmatrix.ranks.attach.watcher import Watcher
 from cclmatrix.ranks.attach.world import WatchedWorld
-from cclmatrix.ranks.job import blind_spot_failure
+from cclmatrix.ranks.job import blind_spot_failure, forbid_retry
 from cclmatrix.ranks.nodes import placement
 from cclmatrix.ranks.outcome import Diagnosis
 from cclmatrix.ranks.spec import Limits
@@ -62,6 +62,8 @@ def watch(words: Sequence[str], limits: Limits, files: ReportFiles) -> int:
             warnings=warnings,
         )
         report.write(files)
+        if is_fault(report.outcome.diagnosis):
+            forbid_retry(report.summary)
         for warning in (*report.outcome.blind_spots, *report.outcome.warnings):
             console.warn(warning)
         results.print_all(worlds)
