@@ -197,6 +197,15 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 // A peer that has died is not noticed, as between the GPUs of one machine.
 ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* error) { return *error = ncclSuccess; }
 
+// Registering a buffer only makes NCCL faster.
+
+ncclResult_t ncclCommRegister(ncclComm_t, void* buffer, size_t, void** handle) {
+  *handle = buffer;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommDeregister(ncclComm_t, void*) { return ncclSuccess; }
+
 ncclResult_t ncclCommCount(ncclComm_t comm, int* size) {
   *size = comm->size;
   return ncclSuccess;
