@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
@@ -67,7 +68,9 @@ def read_document(kind: type[D], path: Path) -> D:
     if len(content) > MAX_RECORD_BYTES:
         raise BadInput(f"{path}: larger than the limit of {MAX_RECORD_BYTES} bytes.")
     try:
-        return kind.model_validate_json(content)
+        return kind.model_validate_json(content.decode(json.detect_encoding(content)))
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path}: not text: {error.reason} at byte {error.start}.") from None
     except ValidationError as error:
         cause = first_error(error)
         raise BadInput(f"{path}: not a valid {kind.__name__.lower()}: {cause}.") from None

@@ -39,6 +39,8 @@ def test_a_cpp_backend_is_built_handed_over_and_checked(tmp_path, wheelhouse, di
     build, test = "build-storeccl-2.13.0", "test-storeccl-2.13.0"
     assert run.status == 0
     assert list((run.artifacts / build).rglob("storeccl-*.whl"))
+    assert run.report(build, "lock.json")["cache"] == {"tool": "ccache", "hits": 0, "misses": 1}
+    assert list(tmp_path.glob(f"act/saved/ccache:{build}:*/*/*"))
     smoke = run.report(test, "reports/smoke.json")
     assert (smoke["status"], smoke["backend"], smoke["ranks"]) == ("passed", "storeccl", 3)
     assert smoke["cases"]["passed"] > 300

@@ -191,10 +191,26 @@ def test_the_seed_in_env_is_the_locks_and_extensions_get_a_folder_of_their_own(p
     project.write("""
         targets: [{runner: cpu, torch: none}]
         env: {CCL_SEED: 5}
-        prepare: echo "seed $CCL_SEED"; exit 7
+        prepare: echo "seed $CCL_SEED"; mkdir "$TORCH_EXTENSIONS_DIR"; exit 7
         stages: {test: {run: ls}}
     """)
     for flags, seed in (([], 5), (["--seed=6"], 6)):
         assert f"\nseed {seed}\n" in invoke("test-ci-none", *flags).output
         lock = project.lock("test-ci-none")
         assert (lock["seed"], lock["failure"]) == (seed, "exit status 7")
+
+
+def test_a_script_that_passed_on_a_retry_is_flaky_in_the_summary_and_the_lock(
+    project, invoke, tmp_path, monkeypatch
+):
+    project.write("""
+        targets: [{runner: cpu, torch: none}]
+        setup: {run: "true", retry: true}
+        stages: {test: {run: {run: "test -e tried || { touch tried; exit 4; }", retry: true}}}
+    """)
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary.md"))
+    assert "but is flaky: run passed only on a retry" in invoke("test-ci-none").output
+    assert "| run | 1 | exit status 4 |" in (tmp_path / "summary.md").read_text()
+    assert project.lock("test-ci-none")["flaky"] == [
+        {"title": "run", "failures": ["exit status 4"]}
+    ]

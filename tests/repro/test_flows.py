@@ -2,14 +2,20 @@
 
 import json
 import os
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.clones import Clone, files_below
 from support.github_runs import zipped
-from support.locks import make_lock
+from support.locks import lock_text, make_lock
 from support.projects import run_module
 
+from cclmatrix.jobs.state.artifacts import Manifest, ManifestFile
+from cclmatrix.jobs.state.source import sha256_of
 from cclmatrix.matrix.load import load_plan
+from cclmatrix.repro.causes import cause_in_log
 from cclmatrix.repro.original import Downloads, OriginalRun, gather_artifacts
 
 BUILD, TEST = "build-gloo-none", "test-gloo-none"
@@ -123,6 +129,39 @@ def test_another_build_is_not_taken_for_the_one_that_was_tested(ci, run, tmp_pat
     assert is_spared(tmp_path / "with both attempts")
     del run.artifacts[-1]
     assert not is_spared(tmp_path / "with the later one")
+
+
+def test_a_later_build_of_the_same_commit_is_told_by_any_files_hash(tmp_path):
+    folder = tmp_path / BUILD
+    (folder / "artifacts").mkdir(parents=True)
+    (folder / "artifacts/lib.so").write_text("later")
+    later = sha256_of(folder / "artifacts/lib.so")
+    files = {"lib.so": ManifestFile(sha256=later)}
+    Manifest(job=BUILD, commit="a" * 40, python="3.12.1", files=files).write(
+        folder / "manifest.json"
+    )
+    (folder / "lock.json").write_text(lock_text(job=BUILD, started="2026-12-02T00:00:00+00:00"))
+
+    def is_reused(**fields):
+        original = OriginalRun(lock=make_lock(**fields), folder=tmp_path / TEST)
+        need = SimpleNamespace(id=BUILD, artifacts=("lib.so",))
+        return gather_artifacts(original, [need], None, Path(tempfile.mkdtemp(dir=tmp_path)))
+
+    assert is_reused(artifacts={BUILD: {"lib.so": later}})
+    assert not is_reused(artifacts={BUILD: {"lib.so": "0" * 64}})
+    assert not is_reused(artifacts={BUILD: {"lib.so": later, "gone.h": later}})
+    assert not is_reused()  # a lock with no hashes, from before that build
+    assert is_reused(started="2026-12-03T00:00:00+00:00")
+    (folder / "artifacts/lib.so").write_text("damaged")
+    assert not is_reused(artifacts={BUILD: {"lib.so": later}})
+
+
+def test_a_known_cause_is_found_in_the_log_beside_a_lock(tmp_path):
+    log = tmp_path / "job.log"
+    log.write_text("$ grep 'No space left on device' x\n" + "line\n" * 10**6)
+    assert cause_in_log(log) is None
+    log.write_text("warning: other processes hold GPU memory, so\n" + log.read_text())
+    assert cause_in_log(log).startswith("Cause: other processes held the GPUs.")
 
 
 def test_nox_reproduces_a_local_lock_with_the_build_beside_it(ci):

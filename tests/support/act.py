@@ -38,7 +38,7 @@ def run_workflows(root, wheelhouse, *flags, labels=("ubuntu-24.04",)):
     store = scratch / "artifacts"
     store.mkdir(parents=True)
     command = ["act", "push", *_OFFLINE.split(), *flags, f"--env=STAND_IN_STORE={store}"]
-    command += [f"--env=STAND_INS={_STAND_INS}"]
+    command += [f"--env=STAND_INS={_STAND_INS}", f"--env=STAND_IN_CACHE={scratch / 'saved'}"]
     command += [f"--platform={label}=-self-hosted" for label in labels]
     command += [f"--local-repository={mapping}" for mapping in _stand_ins(scratch)]
     env = {
@@ -69,6 +69,12 @@ def _stand_ins(scratch):
         shutil.copy(_STAND_INS / f"{name}.yml", scratch / name / "action.yml")
         for ref in (BUILTIN_PINS[f"actions/{name}"].commit, "stand-in"):
             yield f"actions/{name}@{ref}={scratch / name}"
+    for name in ("restore", "save"):
+        (scratch / "actions-cache" / name).mkdir(parents=True)
+        shutil.copy(
+            _STAND_INS / f"cache-{name}.yml", scratch / "actions-cache" / name / "action.yml"
+        )
+    yield f"actions/cache@{BUILTIN_PINS['actions/cache'].commit}={scratch / 'actions-cache'}"
     workflows = scratch / "test-infra/.github/workflows"
     workflows.mkdir(parents=True)
     for version in ("v2", "v3"):

@@ -7,6 +7,7 @@ targets:
   index: [https://download.pytorch.org/whl/cpu, default]
 stages:
   build:
+    cache: ccache
     setup: pip install build "setuptools>=70.1"
     run: python -m build --wheel --no-isolation
     artifacts: dist/*.whl

@@ -59,6 +59,8 @@ def _steps(
     yield from _scripts("prepare", job.prepare)
     yield "python", job.python or "the one at hand"
     yield "torch", _torch(job.torch)
+    for cache in filter(None, [job.compiler_cache, *(each.path for each in job.folder_caches)]):
+        yield "cache", cache
     yield from _scripts("setup", job.setup)
     if not job.once and any(need.artifacts for need in context.needs):
         extras = f", with the extras {', '.join(job.extras)}" if job.extras else ""
@@ -79,6 +81,8 @@ def _steps(
 def _scripts(key: str, scripts: Sequence[Script]) -> Iterator[tuple[str, str]]:
     for script in scripts:
         retried = f"\n# up to {script.retry.attempts} attempts" if script.retry else ""
+        if script.retry_on:
+            retried += f", after output that matches {' or '.join(script.retry_on)}"
         yield key, script.text.rstrip() + retried
 
 

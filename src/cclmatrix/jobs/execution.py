@@ -13,6 +13,7 @@ from cclmatrix import git
 from cclmatrix.backends import BACKEND_VARIABLES
 from cclmatrix.errors import CannotRunHere, CclmatrixError, CheckFailed
 from cclmatrix.jobs.always import then_always
+from cclmatrix.jobs.compiler_cache import CompilerCache
 from cclmatrix.jobs.host import preflight, slurm
 from cclmatrix.jobs.host.machine import LocalMachine
 from cclmatrix.jobs.install.environment import module_command
@@ -50,6 +51,7 @@ def execute(
         execution.run()
     finally:
         with uninterrupted():
+            execution.record_cache()
             supervisor.close()
             execution.record_environment()
             summary = paths.scratch / "summary.md"
@@ -69,6 +71,7 @@ class _Execution:
         self._machine = machine
         self._through_slurm = slurm.goes_through_slurm(context.job, machine)
         self._installation: Installation | None = None
+        self._cache = CompilerCache(context, shell) if context.job.compiler_cache else None
 
     def run(self) -> None:
         job, lock_writer, shell = self._job, self._lock_writer, self._shell
@@ -99,10 +102,16 @@ class _Execution:
                 version = python.version
                 artifacts.collect(self._context, leftovers, version, installation.torch)
 
+    def record_cache(self) -> None:
+        if self._cache:
+            with suppress(BrokenPipeError):  # it prints, and must not keep the job from ending
+                self._lock_writer.update(cache=self._cache.finish())
+
     def record_environment(self) -> None:
         """Whatever the outcome. `run` may have installed packages too."""
         lock_writer, installation = self._lock_writer, self._installation
         lock_writer.update(steps=tuple(self._shell.times))
+        lock_writer.record_flaky(self._shell.flaky)
         lock_writer.record_settings(self._shell.env)
         if installation is None or installation.python is None:
             return
@@ -119,7 +128,8 @@ class _Execution:
             with self._step("needs"):
                 received = artifacts.receive(self._context)
             lock_writer.update(
-                wheels={path.name: sha256 for path, sha256 in received.wheels.items()}
+                wheels={path.name: sha256 for path, sha256 in received.wheels.items()},
+                artifacts=received.hashes,
             )
         self._installation = installation = Installation(self._context, shell, received)
         has_torch = job.torch.request not in ("none", "unmanaged")
@@ -138,9 +148,11 @@ class _Execution:
                     () if self._through_slurm else self._machine.hardware.gpus
                 )
         lock_writer.begin("setup")
+        self._enable_cache(after_setup=False)
         shell.run_scripts("setup", job.setup)
         if job.setup:
             installation.follow_activation()
+        self._enable_cache(after_setup=True)
         if received.wheels and job.torch.request != "unmanaged":
             with self._step("wheels"):
                 installation.install_wheels()
@@ -150,6 +162,11 @@ class _Execution:
         installation.mark_complete()
         self.record_environment()
         return installation
+
+    def _enable_cache(self, *, after_setup: bool) -> None:
+        if self._cache and self._cache.waits_for_setup == after_setup:
+            with self._shell.step("cache"):
+                self._cache.enable()
 
     def _share_gpus_if_needed(self, torch: InstalledTorch | None) -> None:
         job, shell = self._job, self._shell
@@ -178,10 +195,9 @@ class _Execution:
         supervisor.extend(-_DIAGNOSIS_SECONDS)
         if finished.status and supervisor.seconds_left <= 0:
             raise TimedOut
-        if finished.status == CannotRunHere.exit_status:
-            raise CannotRunHere(finished.last_line.removeprefix("::error::"))
         if finished.status:
-            raise CheckFailed(_summary_of(Path(f"{report}.json")) or str(finished))
+            kind = CannotRunHere if finished.status == CannotRunHere.exit_status else CheckFailed
+            raise kind(_summary_of(Path(f"{report}.json")) or str(finished))
 
     @contextmanager
     def _step(self, phase: Phase) -> Iterator[None]:
@@ -214,6 +230,8 @@ def _initial_env(context: RunContext) -> dict[str, str]:
         env[_SUMMARY_VARIABLE] = str(paths.scratch / "summary.md")  # to be masked
     reserved = job.vendor.reserved_variables if job.vendor else ()
     return {
+        # A build that is killed leaves a lock there, for which torch then waits for ever.
+        "TORCH_EXTENSIONS_DIR": str(paths.scratch / "torch_extensions"),
         **env,
         "PYTHONUNBUFFERED": "1",
         "CCL_JOB": job.id,
@@ -223,6 +241,7 @@ def _initial_env(context: RunContext) -> dict[str, str]:
         "CCL_SEED": str(context.seed),
         "CCL_SHARD": str(job.shard.number if job.shard else 1),
         "CCL_SHARDS": str(job.shard.count if job.shard else 1),
+        "CCL_ALLOW_BLIND": job.allow_blind or "",
         "CCL_VARIANT": job.variant or "",
         "CCL_PYTHON_VERSION": job.python or "",
         "CCL_TOOLKIT_VERSION": job.toolkit.version if job.toolkit else "",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -16,7 +16,7 @@ from cclmatrix.jobs.install.interpreter import Package
 from cclmatrix.jobs.process.shell import duration
 from cclmatrix.jobs.process.supervisor import TimedOut
 from cclmatrix.jobs.state.context import RunContext
-from cclmatrix.jobs.state.lock import Hardware, Lock, Phase, Status
+from cclmatrix.jobs.state.lock import FlakyScript, Hardware, Lock, Phase, Status
 from cclmatrix.jobs.state.secrets import Secrets, without_logins
 from cclmatrix.jobs.state.variables import library_settings
 from cclmatrix.records import Name, Release, as_line, as_unicode
@@ -68,6 +68,13 @@ class LockWriter:
         settings = {k: v for k, v in library_settings(env).items() if k not in secret}
         self.update(settings=self._masked(settings))
 
+    def record_flaky(self, failures: Mapping[str, Sequence[str]]) -> None:
+        flaky = (
+            FlakyScript(title=as_line(title), failures=tuple(map(self._line, causes)))
+            for title, causes in failures.items()
+        )
+        self.update(flaky=tuple(flaky))
+
     def record_packages(self, packages: Mapping[str, Package]) -> None:
         kept = {name: packages[name] for name in sorted(packages) if _fits(name, packages[name])}
         self.update(
@@ -93,13 +100,17 @@ class LockWriter:
     def fail(self, status: Status, cause: str) -> None:
         if full := self._disk_was_full or self._full_disk():
             cause += f" (No space left on the disk that holds {full})"
-        self.update(status=status, failure=as_line(self._secrets.mask(cause)))
+        self.update(status=status, failure=self._line(cause))
 
     def mask_again(self) -> None:
         """For the secrets that were found after a field was written."""
-        failure = self.lock.failure and as_line(self._secrets.mask(self.lock.failure))
+        failure = self.lock.failure and self._line(self.lock.failure)
         env, settings = self._masked(self.lock.env), self._masked(self.lock.settings)
         self.update(failure=failure, env=env, settings=settings)
+        self.record_flaky({script.title: script.failures for script in self.lock.flaky})
+
+    def _line(self, text: str) -> str:
+        return as_line(self._secrets.mask(text))
 
     def _full_disk(self) -> Path | None:
         temporary = Path(os.environ.get("TMPDIR") or "/tmp")

@@ -59,7 +59,9 @@ class JobOutcome:
     def headline(self) -> str:
         start = f"{self.job.id} {_VERBS[self.status]}"
         if self.ok:
-            return f"{start} ({duration(self.seconds)})"
+            titles = ", ".join(script.title for script in self.lock.flaky)
+            flaky = f", but is flaky: {titles} passed only on a retry" if titles else ""
+            return f"{start} ({duration(self.seconds)}){flaky}"
         phase = "" if self.status == "cannot-run" else f" in {self.phase}"
         return f"{start}{phase}: {self.failure}"
 
@@ -72,6 +74,14 @@ class JobOutcome:
     def as_markdown(self) -> str:
         times = ((step.title, duration(step.seconds)) for step in self.lock.steps)
         parts = [f"**{markdown_text(self.headline)}**"]
+        if self.lock.flaky:
+            attempts = (
+                (script.title, str(number), failure)
+                for script in self.lock.flaky
+                for number, failure in enumerate(script.failures, 1)
+            )
+            parts.append(markdown_table(("Flaky script", "Attempt", "Failed with"), attempts))
+        parts += [markdown_text(str(self.lock.cache))] if self.lock.cache else []
         parts += [markdown_table(("Step", "Time"), times)] if self.lock.steps else []
         if not self.ok:
             parts += ["To reproduce it:", markdown_code_block("\n".join(self.commands), "sh")]

@@ -22,6 +22,7 @@ from cclmatrix.jobs.process.supervisor import cancellable, uninterrupted
 from cclmatrix.jobs.process.transcript import nonblocking_output, transcript
 from cclmatrix.jobs.state.artifacts import MANIFEST_NAME
 from cclmatrix.jobs.state.context import EVERYDAY_EVENTS, RunContext, make_context
+from cclmatrix.jobs.state.folder_caches import check_folder_caches
 from cclmatrix.jobs.state.freshness import stamping, why_stale
 from cclmatrix.jobs.state.leftovers import without_leftovers
 from cclmatrix.jobs.state.lock import Source
@@ -190,6 +191,7 @@ class JobRunner:
                     lock_writer.begin("machine")
                     if reason:
                         raise CannotRunHere(reason)
+                    check_folder_caches(context)
                     with without_leftovers(self.plan, context):
                         self._dispatch(context, lock_writer, secrets)
             finally:
@@ -242,7 +244,7 @@ def run_group(name: str, jobs: Sequence[Job], runner: JobRunner) -> None:
             continue
         if outcome.ok:
             passed.append(outcome)
-            rows.append((job.id, "passed", ""))
+            rows.append((job.id, "passed", "flaky" if outcome.lock.flaky else ""))
         elif outcome.never_started:
             rows.append((job.id, "not run", outcome.failure or ""))
         elif job.allow_failure:

@@ -106,6 +106,25 @@ class StepTime(Record):
     seconds: float
 
 
+class FlakyScript(Record):
+    """One that passed only on a retry."""
+
+    title: Line
+    failures: tuple[Line, ...]  # of the attempts before it passed
+
+
+class CacheStatistics(Record):
+    tool: Name
+    hits: int = Field(ge=0)
+    misses: int = Field(ge=0)
+
+    def __str__(self) -> str:
+        if not (total := self.hits + self.misses):
+            return f"{self.tool}: no compilation went through it"
+        rate = self.hits * 100 // total
+        return f"{self.tool}: {self.hits} of {total} compilations came from the cache ({rate}%)"
+
+
 class Lock(Document):
     job: Name
     status: Status
@@ -129,6 +148,8 @@ class Lock(Document):
     shared_gpus: int = Field(default=0, ge=0)  # how many the ranks shared; 0 if each had its own
     seed: int = Field(ge=0, le=MAX_SEED)
     steps: tuple[StepTime, ...] = ()
+    flaky: tuple[FlakyScript, ...] = ()
+    cache: CacheStatistics | None = None
 
 
 def read_lock(path: Path) -> Lock:
