@@ -69,7 +69,7 @@ def test_nccl_has_the_known_faults_of_its_torch_and_no_others(share_gpus):
     premul_sum, sync_barrier, async_barrier = (result.status for result in report.results)
     release = report.outcome.setup.environment.torch_release
     assert sync_barrier == "passed"
-    assert async_barrier == ("known_fault" if release >= (2, 15) else "passed")
+    assert async_barrier == ("known_fault" if release >= (2, 16) else "passed")
     assert (premul_sum == "passed") == (release >= (2, 14))
 
 

@@ -34,7 +34,7 @@ from cclmatrix.smoke.operations import OPERATIONS, finish
 from cclmatrix.smoke.results import Fault, RankResult
 
 _LATE_SECONDS = 0.003
-_LATE_SECONDS_ON_A_GPU = 0.05  # long enough to check before and after a stream sync
+_LATE_SECONDS_ON_A_GPU = 0.2  # long enough to check before and after a stream sync
 # Cycles, and the seconds by which the slow rank falls behind in connecting to all of its peers.
 _CHURN = {"short": (1, 0.008), "long": (10, 0.08)}
 

@@ -1,9 +1,15 @@
 """Collectives that no Python call issues."""
 
+from importlib.metadata import version
+
 import pytest
+from packaging.version import Version
 from support.scripts import SHORT, line_of, run_script, verdict
 
 from cclmatrix.ranks.watch import torch_api
+
+# Without it the watch counts Gloo's calls from C++, but cannot name or compare them.
+HAS_RECORDER = Version(version("torch")).release >= torch_api.DUMP.since
 
 # DDP's own C++ reducer. DistributedDataParallel itself would import the compiler on each rank.
 REDUCER = """
@@ -34,13 +40,16 @@ def all_reduce(tensor):
 )
 def test_a_rank_that_misses_a_gradient_reduction(tmp_path, fault, kind):
     outcome = run_script(tmp_path, f"{REDUCER}if rank == 2: {fault}\nstep()", timeout=SHORT)
+    if kind == "mismatch" and not HAS_RECORDER:
+        kind = "hang"
     assert verdict(outcome) == (kind, [2], False)
     assert f"train.py:{line_of(tmp_path, 'loss.backward')} in step" in outcome.diagnosis.text
-    assert "all_reduce #2 (float32[8]" in outcome.diagnosis.summary
+    if HAS_RECORDER:
+        assert "all_reduce #2 (float32[8]" in outcome.diagnosis.summary
 
 
 def test_without_a_flight_recorder_the_counters_still_tell(tmp_path):
-    body = "del torch._C._distributed_c10d._dump_fr_trace"
+    body = "vars(torch._C._distributed_c10d).pop('_dump_fr_trace', None)"
     body += f"{REDUCER}if rank == 2: time.sleep(99)\nstep()"
     assert verdict(run_script(tmp_path, body, timeout=SHORT)) == ("hang", [2], False)
 
@@ -58,6 +67,7 @@ def test_the_recorder_is_started_where_torch_may_leave_it_off(release, inherited
     assert torch_api.recorder_variables(release, inherited) == added
 
 
+@pytest.mark.skipif(not HAS_RECORDER, reason="this torch's Gloo has no Flight Recorder")
 def test_a_silent_mismatch_between_native_calls(tmp_path):
     body = f"{FUNCTIONAL}ops.wait_tensor(all_reduce(t.int() if rank == 2 else t))"
     assert verdict(run_script(tmp_path, body)) == ("mismatch", [2], False)

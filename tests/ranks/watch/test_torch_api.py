@@ -67,7 +67,7 @@ def test_no_other_module_uses_a_private_name_of_torch():
     package = Path(cclmatrix.__file__).parent
     assert not [
         f"{file.relative_to(package)}: {line.strip()}"
-        for folder in ("ranks", "testing")
+        for folder in ("ranks", "smoke", "testing")
         for file in (package / folder).rglob("*.py")
         if file.name != "torch_api.py"
         for line in file.read_text().splitlines()
