@@ -50,7 +50,7 @@ def e2e(session: nox.Session) -> None:
     """The tests that drive act, podman, Slurm and more. Needs root and scripts/install-programs."""
     install(session, "test")
     session.env["PATH"] = os.pathsep.join([os.environ["PATH"], str(PROGRAMS / "bin")])
-    session.run("pytest", "-m", "e2e", "--durations=10", *(session.posargs or ["tests/e2e"]))
+    session.run("pytest", "-m", "e2e", "--durations=10", *session.posargs)
 
 
 def gpu_test_files() -> list[str]:

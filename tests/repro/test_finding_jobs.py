@@ -185,3 +185,22 @@ def test_another_hosts_url_gets_no_token(github, actions, look, monkeypatch):
     monkeypatch.setenv("GH_ENTERPRISE_TOKEN", "of some other server")
     assert "private and no token was found" in look(url, status=2)
     assert [request.headers["Authorization"] for request in github.requests] == [None]
+
+
+def test_a_run_that_only_repeats_a_verdict_is_passed_over(actions, look):
+    actions.add_run().add_job(JOB, files=results())
+    repeating = actions.add_run()
+    repeating.json["display_title"] = "Label that starts no job: CLA Signed"
+    for name, conclusion in (
+        ("inspect-gloo", "failure"),
+        (JOB, "skipped"),
+        ("gate-gloo", "failure"),
+    ):
+        repeating.add_job(name, conclusion)
+    assert f"{JOB} failed" in look(actions.add_pull_request(7))
+
+
+def test_a_failure_that_was_allowed_is_found_under_a_green_gate(actions, look):
+    run = actions.add_run(conclusion="success")
+    run.add_job(JOB, files=results())
+    assert f"{JOB} failed" in look(run.add_job("gate-gloo", "success"))

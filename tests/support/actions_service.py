@@ -109,13 +109,14 @@ class ActionsService:
         while self._queue:
             self._execute(self._queue.pop(0))
 
-    def cancel(self, run):
+    def cancel(self, run, after=0):
+        """`after` that many of the matrix's jobs have ended."""
         is_pending = run is not next(each for each in self._queue if each.group == run.group)
         self._queue.remove(run)
         if is_pending:
             run.conclusion = "cancelled"
         else:
-            self._execute(run, cancelled=True)
+            self._execute(run, cancel_after=after)
 
     def rerun(self, run, outcomes=None, *, everything=False):
         """ "Re-run failed jobs", which takes the jobs after them along, or "Re-run all jobs"."""
@@ -145,10 +146,11 @@ class ActionsService:
             self.cancel(other)
         self._queue.append(run)
 
-    def _execute(self, run, cancelled=False):
-        jobs = self.workflow["jobs"]
+    def _execute(self, run, cancel_after=None):
+        jobs, cancelled = self.workflow["jobs"], False
         while waiting := [key for key in jobs if key not in run.needs]:
             key = next(key for key in waiting if set(self._needs(key)) <= set(run.needs))
+            cancelled = cancel_after is not None and len(run.ran) >= cancel_after
             self._run_job(run, key, cancelled)
         failed = any(job["result"] in ("failure", "cancelled") for job in run.needs.values())
         run.conclusion = "cancelled" if cancelled else "failure" if failed else "success"
@@ -172,7 +174,7 @@ class ActionsService:
         }
         name = job.get("name", key)
         if not self._holds(job.get("if"), status, run, context):
-            stopped = cancelled and earlier <= {"success"}
+            stopped = cancelled and not earlier  # a job that was still waiting is only skipped
             result, outputs = "cancelled" if stopped else "skipped", {}
             run.checks[name] = result  # the name of a job that never starts is not evaluated
         else:

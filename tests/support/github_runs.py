@@ -98,7 +98,9 @@ class FakeRun:
         """Returns its URL. `files` become its artifact."""
         job_id, started = next(self._github.ids), self._actions.later()
         if files is not None:
-            self.add_artifact(name.partition(" / ")[0], zipped(files))
+            attempt = self.json["run_attempt"]
+            suffix = f"-attempt{attempt}" * (attempt > 1)
+            self.add_artifact(name.partition(" / ")[0] + suffix, zipped(files))
         job = {
             "id": job_id,
             "run_id": self.id,

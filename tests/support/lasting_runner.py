@@ -118,4 +118,4 @@ class LastingRunner(ActionsService):
 
     def _empty_temp(self):
         command = [*_AS_RUNNER, "find", self.work / "_temp", "-mindepth", "1", "-delete"]
-        subprocess.run(command, cwd=self._folder, capture_output=True)
+        subprocess.run(command, cwd=self._folder)

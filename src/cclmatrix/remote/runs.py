@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from datetime import datetime
 from typing import Annotated
@@ -9,6 +10,7 @@ from typing import Annotated
 import requests
 from pydantic import AfterValidator
 
+from cclmatrix.generated import HELPER_JOB_PREFIXES, IGNORED_LABEL_TITLE
 from cclmatrix.records import as_line
 from cclmatrix.remote.github import GitHub, Reply, repository_path
 from cclmatrix.remote.http import chunks
@@ -34,6 +36,7 @@ class Run(Reply):
     run_attempt: int = 1
     path: Text
     event: Text
+    display_title: Text = ""
     conclusion: Text | None
     head_sha: Text
     actor: _User | None = None
@@ -108,8 +111,14 @@ class Runs:
         head = self.github.get(f"{self.path}/pulls/{number}", _Pull).head.sha
         pages = self.github.pages(f"{self.path}/actions/runs", _Page, head_sha=head)
         runs = sorted((run for page in pages for run in page.workflow_runs), key=lambda run: run.id)
-        ran = (run for run in runs if run.conclusion != "skipped")
-        return list({(run.workflow_id, run.event): run for run in ran}.values())
+        return list({(run.workflow_id, run.event): run for run in filter(self._ran, runs)}.values())
+
+    def _ran(self, run: Run) -> bool:
+        """A run for a label that no job asks for most often repeats the verdict of another."""
+        if not run.display_title.startswith(IGNORED_LABEL_TITLE):
+            return run.conclusion != "skipped"
+        started = (job for job in self.jobs(run) if job.conclusion != "skipped")
+        return any(not job.name.startswith(HELPER_JOB_PREFIXES) for job in started)
 
     def job(self, job_id: int) -> RunJob:
         return self.github.get(f"{self.path}/actions/jobs/{job_id}", RunJob)
@@ -119,10 +128,12 @@ class Runs:
         return [job for page in self.github.pages(path, _Page) for job in page.jobs]
 
     def artifacts(self, run_id: int, name: str) -> list[RunArtifact]:
-        """Oldest first. Each attempt of a run may have left one of that name."""
-        pages = self.github.pages(f"{self.path}/actions/runs/{run_id}/artifacts", _Page, name=name)
-        named = (found for page in pages for found in page.artifacts if found.name == name)
-        return sorted(named, key=lambda artifact: artifact.id)
+        """Oldest first. Each attempt may have left one, the later ones as NAME-attemptN."""
+        pages = self.github.pages(f"{self.path}/actions/runs/{run_id}/artifacts", _Page)
+        names = re.compile(rf"{re.escape(name)}(-attempt\d+)?")
+        named = (found for page in pages for found in page.artifacts if names.fullmatch(found.name))
+        # A later upload may have a lower id.
+        return sorted(named, key=lambda found: (str(found.created_at), found.id))
 
     def log(self, job: RunJob) -> str:
         def tail(response: requests.Response) -> str:

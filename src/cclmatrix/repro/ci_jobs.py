@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from cclmatrix.errors import BadInput, CheckFailed, did_you_mean
+from cclmatrix.generated import HELPER_JOB_PREFIXES
 from cclmatrix.remote.links import GitHubLink
 from cclmatrix.remote.runs import Run, RunJob, Runs
 from cclmatrix.repro.causes import explain
 
 # GitHub also says "cancelled" of a job that ran out of time or never got a runner.
 _FAILED = ("failure", "timed_out", "cancelled")
-_SUPPORT_JOBS = ("gate-", "inspect-")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ def find_jobs(runs: Runs, link: GitHubLink, job_id: str | None) -> list[CiJob]:
 
 
 def _is_support_job(job: RunJob) -> bool:
-    return job.name.startswith(_SUPPORT_JOBS)
+    return job.name.startswith(HELPER_JOB_PREFIXES)
 
 
 def _named(everything: list[CiJob], job_id: str) -> list[CiJob]:

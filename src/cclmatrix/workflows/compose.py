@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from cclmatrix.errors import BadFile, Place, Problem
+from cclmatrix.generated import IGNORED_LABEL_TITLE
 from cclmatrix.gha.model import scalars, text
 from cclmatrix.gha.scopes import WHOLE_FORMS
 from cclmatrix.matrix.plan import (
@@ -241,7 +242,7 @@ class Composer:
             },
             "trees": self._trees,
             "ignored_label": self._ignored_label,
-            "ignored_label_title": triggers.IGNORED_LABEL_TITLE,
+            "ignored_label_title": IGNORED_LABEL_TITLE,
             "gate_name": self._gate,
         }
         entry = self._entry(self._inspect, "inspect.yml.j2", Place(workflow.source), values)

@@ -8,6 +8,7 @@ job. Where there is no verdict, it runs the jobs like any other run.
 
 from __future__ import annotations
 
+from cclmatrix.generated import IGNORED_LABEL_TITLE
 from cclmatrix.matrix.plan import Rule, Workflow
 from cclmatrix.workflows.conditions import Formula, all_of, any_of, quoted
 from cclmatrix.workflows.yamltext import Evaluated
@@ -19,7 +20,6 @@ _OFF_DEFAULT_BRANCH = (
 )
 # With the event, so that a release does not cancel the push of its tag.
 _EVENT_AND_REF = "format('{0}-{1}', github.event_name, github.ref)"
-IGNORED_LABEL_TITLE = "Label that starts no job: "
 
 
 def on_section(workflow: Workflow) -> dict[str, object]:

@@ -22,4 +22,4 @@ def test_an_activated_environment_stays_active_in_later_scripts(shell, tmp_path,
     shell.run_scripts("prepare", [Script(text=f"conda activate '{environment}'")])
     assert (shell.which("python"), shell.env["ACTIVATED"]) == (f"{environment}/bin/python", "yes")
     shell.run_scripts("run", [Script(text="conda deactivate")])
-    assert "CONDA_PREFIX" not in shell.env
+    assert shell.which("python") != f"{environment}/bin/python"
