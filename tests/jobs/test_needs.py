@@ -5,10 +5,10 @@ from support.projects import NOXFILE, run_module
 
 from cclmatrix.errors import BadInput, CannotRunHere, CheckFailed
 from cclmatrix.jobs.command import run_by_name
+from cclmatrix.jobs.install.installation import Installation
 from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.matrix.load import load_plan
 
-# An unmanaged job makes no environment, so each of these takes a moment.
 TARGET = "targets: {runner: cpu, torch: unmanaged}\n"
 ONCE = "once: {torch: unmanaged}, runner: cpu"
 RELEASE = f"""
@@ -30,6 +30,9 @@ BEFORE = ["build-ci-a", "build-ci-b", "test-ci-a", "test-ci-b"]
 @pytest.fixture
 def run(project, tmp_path, monkeypatch):
     """Runs a name in this process. `ran()` gives the lines that scripts have added to $RAN."""
+    # These jobs use only bash, and making a Python for each would take most of the time.
+    for step in ("provide_python", "constrain"):
+        monkeypatch.setattr(Installation, step, lambda self: None)
     log = tmp_path / "ran"
     monkeypatch.setenv("RAN", str(log))
 
