@@ -5,7 +5,6 @@ on:
   merge_group:
   push: {branches: [main]}
   schedule: [{cron: "17 3 * * *"}]
-fork-schedules: skip
 
 targets:
   - runner: cpu

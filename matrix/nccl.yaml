@@ -5,7 +5,6 @@ on:
   merge_group:
   push: {branches: [main]}
   schedule: [{cron: "27 3 * * *"}]
-fork-schedules: skip
 
 targets:
   - {runner: a10g, cuda: "13.2", python: "3.12", torch: 2.16.0}

@@ -5,7 +5,6 @@ on:
   merge_group:
   push: {branches: [main], tags: ["ciflow/rocm/*"]}
   schedule: [{cron: "37 3 * * *"}]
-fork-schedules: skip
 
 targets:
   - {runner: mi350, rocm: "7.14", python: "3.12", torch: 2.14.1}

@@ -7,8 +7,6 @@ variants:
 targets:
   - {runner: a10g, cuda: "13.2", python: "3.12", torch: stable}
   - {runner: a10g, cuda: "13.2", python: "3.12", torch: nightly, variant: [default, lean]}
-checkout: {submodules: recursive}
-prepare: source ci/activate-conda.sh
 stages:
   build:
     runner: cpu

@@ -2,8 +2,6 @@
 backend: rccl
 on: {push: {branches: main}}
 targets: {runner: mi350, rocm: "10.0", python: "3.12", torch: nightly}
-checkout: {submodules: recursive}
-prepare: source ci/activate-conda.sh
 stages:
   build:
     env: {USE_RCCL: 1}

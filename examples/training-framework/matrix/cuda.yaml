@@ -4,16 +4,12 @@ on:
   pull_request: {paths-ignore: &prose ["**.md", docs/**]}
   push: {branches: main, paths-ignore: *prose}
   schedule: {cron: "0 */12 * * *"}
-drafts: skip
-fork-schedules: skip
 targets:
   runner: h100
   cuda: "13.2"
   image-version: "12.8"
   torch: nightly
   unless: {label: ciflow/rocm}
-packages: [torchvision, torchao]
-setup: pip install -e ".[dev]"
 stages:
   test:
     smoke: true

@@ -12,3 +12,8 @@ runners:
     gpus: 8
     container: "ghcr.io/example/trainer-rocm:{tree:docker}"
     with: {docker-build-dir: docker, use-custom-docker-registry: false}
+defaults:
+  drafts: skip
+  fork-schedules: skip
+  packages: [torchvision, torchao]
+  setup: pip install -e ".[dev]"

@@ -4,15 +4,11 @@ on:
   pull_request: {paths-ignore: &prose ["**.md", docs/**]}
   push: {branches: main, tags: ciflow/rocm/*, paths-ignore: *prose}
   schedule: {cron: "0 */12 * * *"}
-drafts: skip
-fork-schedules: skip
 targets:
   runner: mi350
   rocm: "10.0"
   torch: nightly
   when: [{branch: main}, {tag: ciflow/rocm/*}, {label: ciflow/rocm}]
-packages: [torchvision, torchao]
-setup: pip install -e ".[dev]"
 stages:
   test:
     smoke: true
