@@ -23,12 +23,14 @@ def write_script(folder, body, *, join=True, name="train.py"):
     return path
 
 
-def run_script(folder, body, *, ranks=4, timeout=LONG, deadline=90, join=True, **script):
+def run_script(
+    folder, body, *, ranks=4, timeout=LONG, deadline=90, join=True, timeout_given=True, **script
+):
     launcher = shared_launcher()
     return launcher.run(
         ScriptProgram(target=str(write_script(folder, body, join=join)), **script),
         launcher.probe(Request(backend="gloo", ranks=ranks)),
-        Limits(timeout=timeout, deadline=deadline),
+        Limits(timeout=timeout, deadline=deadline, timeout_given=timeout_given),
         logs=folder / "logs",
         env={"GLOO_SOCKET_IFNAME": "lo"},
     )

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import re
 import signal
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from operator import eq
 from pathlib import Path
 
 from cclmatrix.ranks import processes
 from cclmatrix.ranks.fork.client import Child
 from cclmatrix.ranks.link import Message
 from cclmatrix.ranks.outcome import RankLogs
-from cclmatrix.ranks.watch.calls import Site, users_site
 from cclmatrix.ranks.watch.journal import Journal
+from cclmatrix.ranks.watch.sites import stack_in_dump, users_site
 
 Report = tuple[int, Message]  # a rank, and what it says or what happened to it
 
-_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
-_ESCAPED = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
 _STACK_SECONDS = 0.5
 _HEARTBEAT_CHECK_SECONDS = 0.4
 # Between two checks. Threads that wake to ask for the GIL are charged a tick or two of the clock.
@@ -47,6 +45,7 @@ class LocalRanks(ABC):
         self._ranks: list[_Rank] = []
         self._pending: list[Report] = []
         self._check_due = 0.0
+        self._oom_kills_before = processes.oom_kills()
 
     @abstractmethod
     def wait(self, seconds: float) -> None:
@@ -76,16 +75,21 @@ class LocalRanks(ABC):
         """Have each rank write its stack, which works without the GIL, and report its line."""
         running = self._running()
         children = [rank.child for rank in running]
+        earlier = [rank.logs.stack.stat().st_size for rank in running]
         self._signal(children, processes.STACK_SIGNAL)
         self._signal(children, signal.SIGCONT)
         until = time.monotonic() + _STACK_SECONDS
-        sizes, before = [0], [-1]
-        while running and (sizes != before or 0 in sizes) and time.monotonic() < until:
+        sizes, before = earlier, earlier
+        while (sizes != before or any(map(eq, sizes, earlier))) and time.monotonic() < until:
             time.sleep(0.02)
             sizes, before = [rank.logs.stack.stat().st_size for rank in running], sizes
+        oom_kills = processes.oom_kills()
+        if oom_kills is not None:
+            oom_kills -= self._oom_kills_before or 0
         for rank in self._ranks:
-            site = _site_in(rank.logs.stack.read_text(errors="replace"))
-            self._pending.append((rank.number, {"type": "stack", "site": site}))
+            site = users_site(stack_in_dump(rank.logs.stack.read_text(errors="replace")))
+            message = {"type": "stack", "site": site, "oom_kills": oom_kills}
+            self._pending.append((rank.number, message))
 
     def end(
         self, grace: float, number: int = signal.SIGTERM, hurry: Callable[[], bool] = bool
@@ -138,16 +142,3 @@ def _check_heartbeat(rank: _Rank) -> Message | None:
         return None
     rank.frozen = frozen
     return {"type": "frozen", "seconds": now - rank.alive_at}
-
-
-def _site_in(dump: str) -> Site | None:
-    """The user's line in faulthandler's output, which lists the main thread last."""
-    main_thread = dump.partition("C stack trace")[0].rpartition("(most recent call first):")[2]
-    return users_site(
-        Site(_unescape(file), int(line), _unescape(function))
-        for file, line, function in _FRAME.findall(main_thread)
-    )
-
-
-def _unescape(text: str) -> str:
-    return _ESCAPED.sub(lambda match: chr(int(match[match.lastindex or 0], 16)), text)

@@ -85,6 +85,32 @@ def cpu_seconds(pid: int) -> float:
     return sum(map(int, _status(pid)[11:13])) / os.sysconf("SC_CLK_TCK")
 
 
+def resident_bytes() -> int:
+    """Of this process; 0 where the system does not tell."""
+    try:
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize()
+    except OSError:
+        return 0
+
+
+def oom_kills() -> int | None:
+    """How many processes the kernel has killed for lack of memory, in any cgroup."""
+    count = _field("/proc/vmstat", "oom_kill")
+    return int(count) if count else None
+
+
+def handles_signal(pid: int, number: int) -> bool:
+    return bool(int(_field(f"/proc/{pid}/status", "SigCgt:") or "0", 16) >> (number - 1) & 1)
+
+
+def _field(path: str, name: str) -> str | None:
+    with suppress(OSError):
+        for line in Path(path).read_text(errors="replace").splitlines():
+            if line.split()[:1] == [name]:
+                return line.split()[1]
+    return None
+
+
 def waits_on_a_lock(pid: int) -> bool | None:
     """Whether a main thread is blocked as `Work.wait` blocks, and not running or in a sleep.
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from cclmatrix.ranks.diagnosis import blame, mismatch
-from cclmatrix.ranks.diagnosis.explain import explain
-from cclmatrix.ranks.diagnosis.state import RankState, WorldState
+from cclmatrix.ranks.diagnosis.causes import warnings_about
+from cclmatrix.ranks.diagnosis.explain import describe_idle_world, explain
+from cclmatrix.ranks.diagnosis.rank_state import RankState
+from cclmatrix.ranks.diagnosis.state import WorldState
 from cclmatrix.ranks.diagnosis.verdict import Verdict
 from cclmatrix.ranks.diagnosis.wording import RankNames, verb
 from cclmatrix.ranks.link import Message
@@ -42,7 +45,7 @@ class Supervisor:
         signals: Sequence[int],
         on_event: OnEvent | None,
     ) -> None:
-        self.world = WorldState(cluster.size)
+        self.world = WorldState(cluster.size, own_timeouts_win=not limits.timeout_given)
         self._local = local
         self._cluster = cluster
         self._limits = limits
@@ -52,6 +55,7 @@ class Supervisor:
         self._names = RankNames(cluster.nodes)
         self._interrupted_by: int | None = None
         self._awaited_stacks: set[int] | None = None  # once there is a verdict
+        self._has_described_idleness = False
         self._ending: Message | None = None  # from the leader
 
     def run(self) -> Diagnosis | None:
@@ -69,6 +73,7 @@ class Supervisor:
                     {"type": "end", "diagnosis": diagnosis and asdict(diagnosis)}
                 )
                 return diagnosis
+            self._describe_if_idle()
 
     def outcome(self, setup: Setup, diagnosis: Diagnosis | None, logs: Path) -> Outcome:
         world, cluster, limits = self.world, self._cluster, self._limits
@@ -82,6 +87,7 @@ class Supervisor:
             backends_used=tuple(world.backends),
             operations=world.operations,
             blind_spots=tuple(world.blind_spots.values()),
+            warnings=warnings_about(world, self._names),
             reports_here=cluster.leads,
         )
 
@@ -129,6 +135,16 @@ class Supervisor:
     def _command(self, kind: str) -> None:
         self._cluster.tell_all({"type": kind})
         self._handle({"type": kind})
+
+    def _describe_if_idle(self) -> None:
+        """A wait that we cannot see, on a store or a lock say, may be a hang and may be healthy."""
+        world, timeout, now = self.world, self._limits.timeout, time.monotonic()
+        if self._has_described_idleness or world.idle_seconds(now) < timeout:
+            return
+        if not world.overdue(now + timeout, timeout):  # or a diagnosis is on its way
+            self._has_described_idleness = True
+            self._collect_status()
+            print(describe_idle_world(world, self._cluster.nodes, timeout), file=sys.stderr)
 
     def _is_in_trouble(self) -> bool:
         now = time.monotonic()
@@ -206,18 +222,32 @@ class Supervisor:
                 f"{verb(list(cluster.lost), 'that node', 'those nodes')} or the link is down"
             )
             return Verdict(kind="lost-node", culprits=lost, summary=summary)
+        now = time.monotonic()
+        overdue = world.overdue(now, limits.timeout)
         if shared := blame.blame_shared_gpu(world, names):
             return shared
+        if restart := blame.blame_restart(world, names, is_overdue=bool(overdue)):
+            return restart
         if failed := blame.own_failures(world):
             return blame.blame_failure(world, failed, names)
-        now = time.monotonic()
-        if overdue := world.overdue(now, limits.timeout):
-            return blame.WaitGraph(world, overdue, names).blame(f"hang after {limits.timeout:g} s")
+        if overdue:
+            return self._blame_hang(overdue)
         if victims := world.failed():
             return blame.WaitGraph(world, victims, names).blame("hang until torch gave up")
         if now > self._deadline and not all(state.ended for state in world.ranks):
             return blame.blame_deadline(world, limits.deadline or 0, now, names)
         return None
+
+    def _blame_hang(self, overdue: list[RankState]) -> Verdict:
+        world, timeout = self.world, self._limits.timeout
+        ops = [wait.op for state in overdue for wait in world.waits(state)]
+        seconds = min((world.timeout_for(op, timeout) for op in ops), default=timeout)
+        verdict = blame.WaitGraph(world, overdue, self._names).blame(f"hang after {seconds:g} s")
+        own = max((op.call.timeout or 0 for op in ops), default=0)
+        if own <= timeout or not self._limits.timeout_given:
+            return verdict
+        note = f"--timeout {timeout:g} overruled the script's own timeout of {own:g} s"
+        return replace(verdict, notes=(note,))
 
     def _explain(self, verdict: Verdict) -> Diagnosis:
         self._awaited_stacks = awaited = {state.rank for state in self._reachable_ranks()}

@@ -12,7 +12,8 @@ from cclmatrix.ranks.diagnosis.state import WorldState
 from cclmatrix.ranks.diagnosis.wording import RankNames
 from cclmatrix.ranks.spec import Environment, Node
 from cclmatrix.ranks.watch import journal
-from cclmatrix.ranks.watch.calls import Call, Site
+from cclmatrix.ranks.watch.calls import Call
+from cclmatrix.ranks.watch.sites import Site
 
 
 def nodes(count, each):

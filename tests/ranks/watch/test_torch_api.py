@@ -13,21 +13,28 @@ NAMES = [name for name, value in vars(torch_api).items() if type(value) is torch
 
 CONTRACT = f"""
 import inspect, torch._dynamo
+from pathlib import Path
 from cclmatrix.ranks.watch import torch_api
 from cclmatrix.ranks.watch.arguments import OPTIONAL_READERS, READERS
 
 group = dist.group.WORLD
 owners = {{torch_api.GROUP: group, torch_api.BACKEND: torch_api.backends_of(group)["cpu"]}}
+owners[torch_api.LOADER] = iter(torch.utils.data.DataLoader([0], num_workers=1))
 built = {{"NCCL": dist.is_nccl_available(), "XCCL": getattr(dist, "is_xccl_available", bool)()}}
 for key in {NAMES}:
     name = getattr(torch_api, key)
+    if key == "TEST_SKIPS":  # its module needs packages that torch does not install
+        source = Path(torch.__file__).parent.joinpath(*name.owner.split(".")[1:]).with_suffix(".py")
+        assert f"{{name.path}} = " in source.read_text()
+        continue
     if torch_api.release() >= name.since and built.get(key.partition("_")[0], True):
         if key == "NCCL_ENABLE_TIMING":
             owners[torch_api.BACKEND] = dist.ProcessGroupNCCL
         assert torch_api.find(name, owners.get(name.owner)) is not None, key
 
 helper = inspect.signature(torch_api.find(torch_api.CREATE_GROUP)).parameters
-assert {{"global_ranks_in_group", "group_name"}} <= set(helper)
+read = {{"global_ranks_in_group", "group_name", "group_rank", "group_size", "backend"}}
+assert read <= set(helper)
 
 def positional(function):
     parameters = inspect.signature(function).parameters.values()

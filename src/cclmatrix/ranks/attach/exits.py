@@ -19,12 +19,12 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, NoReturn, Protocol
 
-from cclmatrix.ranks.watch.calls import is_torch
+from cclmatrix.ranks.watch import torch_api
+from cclmatrix.ranks.watch.sites import is_torch
 
 __tracebackhide__ = True
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT)
-_TORCH_TEST_HARNESS = "torch.testing._internal.common_distributed"
 
 
 class ExitListener(Protocol):
@@ -142,5 +142,5 @@ def _status_of(request: SystemExit) -> int:
 
 def _is_skip(status: int | None) -> bool:
     """Torch's test harness has a rank exit with one of these to skip a test."""
-    skips = getattr(sys.modules.get(_TORCH_TEST_HARNESS), "TEST_SKIPS", {})
+    skips = torch_api.find(torch_api.TEST_SKIPS) or {}
     return any(skip.exit_code == status for skip in skips.values())

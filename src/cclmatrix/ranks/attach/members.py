@@ -74,7 +74,7 @@ class AttachedRanks(LocalRanks):
         super().request_status()
         for member in self.members.values():
             if member.has_moved_on or not member.has_joined:
-                member.child.changes.append({"type": "status_sent"})
+                member.child.changes.append({"type": "status"})
 
     def collect_stacks(self) -> None:
         self.look_for_missing()

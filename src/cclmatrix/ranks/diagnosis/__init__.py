@@ -1,7 +1,7 @@
 """From what the ranks report, find where a fault began, and put that into words.
 
-`state.py` replays each rank's reports, and `matching.py` pairs up their calls. From that state,
+`state.py` replays the reports into a `rank_state.py` each, and `matching.py` pairs up calls. Then
 `mismatch.py` votes on calls that disagree, and `blame.py` follows who waits for whom. Either gives
-a `verdict.py`, which `explain.py` writes out with the phrases in `wording.py`.
-The overview of `ranks.watch` explains channels and positions.
+a `verdict.py`. `causes.py` looks for what led to it, and `explain.py` writes it out with the
+phrases in `wording.py`. The overview of `ranks.watch` explains channels and positions.
 """

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cclmatrix.ranks.diagnosis.matching import Operation
-from cclmatrix.ranks.diagnosis.state import RankState, WorldState
+from cclmatrix.ranks.diagnosis.rank_state import RankState
+from cclmatrix.ranks.diagnosis.state import WorldState
 from cclmatrix.ranks.diagnosis.verdict import Verdict, minority, sides
 from cclmatrix.ranks.diagnosis.wording import RankNames, full_name, short_name, verb
 from cclmatrix.ranks.outcome import Kind
@@ -20,6 +21,7 @@ _NO_ORDINARY_WAIT_SECONDS = 1.0
 _SHARED_GPU_ERROR = re.compile(
     r"invalid usage|ncclInvalidUsage|Duplicate GPU|the same GPU|Expected tensor on cuda:"
 )
+_CONNECT_ERROR = re.compile(r"[Gg]loo|Connection (refused|closed|reset)")
 
 
 def own_failures(world: WorldState) -> list[RankState]:
@@ -43,6 +45,42 @@ def blame_shared_gpu(world: WorldState, names: RankNames) -> Verdict | None:
         culprits=[rank for rank in sharers if not gpus[rank].is_own] or sharers,
         summary=f"{facts}, and NCCL needs a GPU for each rank: choose it by LOCAL_RANK",
     )
+
+
+def blame_restart(world: WorldState, names: RankNames, *, is_overdue: bool) -> Verdict | None:
+    """A second default group on one store finds the first one's addresses there.
+
+    A rank that starts it before a peer has, connects to that peer's old address. It then fails,
+    or leaves the others waiting for connections that never come.
+    """
+    for state in world.ranks if is_overdue else world.failed():
+        op = state.broken_in or next(
+            iter(world.current_calls(state) or reversed(state.recent)), None
+        )
+        if not (op and op.call.name == RENDEZVOUS and state.reuses_store):
+            continue
+        absent = [other.rank for other in world.absent_from(op, state)]
+        if state.raised:
+            if RENDEZVOUS not in state.raised.traceback or not _CONNECT_ERROR.search(
+                state.raised.error
+            ):
+                continue
+        elif absent or not world.current_calls(state):
+            continue
+        arrivals = {rank: world.ranks[rank].joining_at for rank in op.call.members}
+        halfway = (min(arrivals.values()) + max(arrivals.values())) / 2
+        late = absent or [rank for rank, arrival in arrivals.items() if arrival >= halfway]
+        if any(
+            world.ranks[rank].ended and not world.is_victim(world.ranks[rank]) for rank in absent
+        ):
+            continue  # it will never come, which is the fault
+        summary = (
+            f"{names(late)} had not started the new world when others connected to "
+            f"{verb(late, 'its address', 'their addresses')} from the old one; "
+            f"give each {RENDEZVOUS} its own PrefixStore or port"
+        )
+        return Verdict(kind="teardown", culprits=late, summary=summary, op=op)
+    return None
 
 
 def blame_failure(world: WorldState, failed: Sequence[RankState], names: RankNames) -> Verdict:
@@ -77,7 +115,7 @@ def _call_broken_by(world: WorldState, culprit: RankState) -> Operation | None:
 def blame_deadline(world: WorldState, deadline: float, now: float, names: RankNames) -> Verdict:
     """Those that the others have waited for, or else all that are still running."""
     prefix = f"deadline of {deadline:g} s passed"
-    if waiting := world.overdue(now, min(deadline / 4, _NO_ORDINARY_WAIT_SECONDS)):
+    if waiting := world.overdue(now, min(deadline / 4, _NO_ORDINARY_WAIT_SECONDS), exactly=True):
         return replace(WaitGraph(world, waiting, names).blame(prefix), kind="deadline")
     running = [state.rank for state in world.ranks if not state.ended]
     summary = f"{prefix}: {names(running)} {verb(running, 'was', 'were')} still running"
@@ -85,7 +123,7 @@ def blame_deadline(world: WorldState, deadline: float, now: float, names: RankNa
 
 
 def _kind_of_failure(state: RankState) -> object:
-    return state.raised.error.partition(":")[0] if state.raised else state.exit_code
+    return state.raised.type_name if state.raised else state.exit_code
 
 
 class WaitGraph:
@@ -98,7 +136,10 @@ class WaitGraph:
         self._awaited_in: dict[int, Operation] = {}  # what each rank that is waited for is late to
         self._fewest_absent: dict[int, int] = {}  # how many ranks that call lacks
         self._edges: dict[int, set[int]] = {}
-        queue = [state.rank for state in waiting]
+        # Side threads alone are followed only where no main thread waits for anything.
+        queue = [state.rank for state in waiting if world.current_calls(state) or state.failed_at]
+        self._by_side_thread = set() if queue else {state.rank for state in waiting}
+        queue += sorted(self._by_side_thread)
         for rank in queue:
             if rank not in self._edges:
                 self._edges[rank] = self._blockers(world.ranks[rank])
@@ -131,7 +172,7 @@ class WaitGraph:
         world = self._world
         if state.ended and not world.is_victim(state):
             return set()
-        ops = world.current_calls(state)
+        ops = world.current_calls(state, any_thread=state.rank in self._by_side_thread)
         blockers: set[int] = set()
         for op in ops:
             self._ops.setdefault(state.rank, op)
@@ -262,13 +303,13 @@ class WaitGraph:
             s for s in world.ranks if any(w.op.place == common.place for w in world.waits(s))
         ]
         lines = [
-            {call.site for call in state.calls.values() if call.name == lone.call.name}
+            {call.path[:1] for call in state.calls.values() if call.name == lone.call.name}
             for state in at_common
         ]
         return (
             2 * len(at_common) > len(world.ranks)
             and common.call.name not in ("barrier", SYNCHRONIZE)
-            and not any(lone.call.site in sites for sites in lines)
+            and not any(lone.call.path[:1] in sites for sites in lines)
             and (lone.position == 1 or not lone.call.is_message)
         )
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
-from cclmatrix.ranks.watch.calls import Call
+from cclmatrix.ranks.watch.calls import UNNUMBERED, Call
 
 _MOST_UNMATCHED = 100_000  # some are never matched: messages to a rank that takes any source
+_MOST_PARTINGS = 1000
 
 
 class Operation(NamedTuple):
@@ -29,6 +30,8 @@ MatchingCalls = dict[int, Operation]  # by rank
 class CallMatcher:
     def __init__(self) -> None:
         self._open: dict[Hashable, MatchingCalls] = {}
+        # Calls that agree but came from different lines: the first set for each choice of lines.
+        self.partings: dict[Hashable, MatchingCalls] = {}
         self.mismatches: dict[Hashable, MatchingCalls] = {}  # in the order found
 
     def enter(self, key: Hashable, rank: int, op: Operation) -> None:
@@ -47,6 +50,15 @@ class CallMatcher:
                 self.mismatches[key] = matching
             else:
                 self._open.pop(key, None)
+                self._compare_lines(matching, call)
+
+    def _compare_lines(self, matching: MatchingCalls, call: Call) -> None:
+        if call.is_message or call.name in UNNUMBERED or len(self.partings) >= _MOST_PARTINGS:
+            return
+        path = call.path
+        if any(op.call.path != path for op in matching.values()):
+            paths = frozenset((rank, op.call.path) for rank, op in matching.items())
+            self.partings.setdefault((call.channel, call.root, paths), matching)
 
     def withdraw(self, key: Hashable, rank: int) -> None:
         matching = self._open.get(key, {})

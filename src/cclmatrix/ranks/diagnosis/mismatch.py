@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from cclmatrix.ranks.diagnosis.matching import MatchingCalls, unequal_shares
+from cclmatrix.ranks.diagnosis.matching import MatchingCalls, Operation, unequal_shares
 from cclmatrix.ranks.diagnosis.state import WorldState
 from cclmatrix.ranks.diagnosis.verdict import Verdict, minority, sides
 from cclmatrix.ranks.diagnosis.wording import RankNames, full_name, short_name, verb
@@ -14,10 +15,32 @@ from cclmatrix.ranks.watch.calls import Signature
 
 def first_mismatch(world: WorldState) -> MatchingCalls | None:
     """Later mismatches are consequences of the first."""
-    for matcher in (world.matcher, world.native_matcher):
-        for matching in matcher.mismatches.values():
-            return matching
+    for matching in world.matcher.mismatches.values():
+        # Some ranks may have made their call from C++, and so be in the other matcher alone.
+        some = next(iter(matching.values()))
+        fuller = (
+            native
+            for native in world.native_matcher.mismatches.values()
+            if len(native) > len(matching)
+            and next(iter(native.values())).place[:2] == some.place[:2]
+        )
+        return next((_with_sites(world, native) for native in fuller), matching)
+    for matching in world.native_matcher.mismatches.values():
+        return _with_sites(world, matching)
     return None
+
+
+def _with_sites(world: WorldState, native: MatchingCalls) -> MatchingCalls:
+    """The Flight Recorder's calls, with what the wrappers know of those that came from Python."""
+    calls = dict(native)
+    for rank, op in native.items():
+        if python := world.ranks[rank].python_call(op):
+            call = python.call
+            call = replace(
+                op.call, via=call.via, site=call.site, thread=call.thread, handling=call.handling
+            )
+            calls[rank] = Operation(call, op.position, python.label)
+    return calls
 
 
 def late_ranks(world: WorldState, matching: MatchingCalls) -> list[int]:
@@ -49,6 +72,12 @@ def blame_mismatch(matching: MatchingCalls, names: RankNames) -> Verdict:
     if field == "operation":
         what = f"{names(odd)} called {short_name(matching[odd[0]])} where {names(usual)} called"
         summary = f"mismatch: {what} {full_name(op)}"
+    elif field == "ranks":
+        odd_list, usual_list = (list(matching[side[0]].call.ranks or ()) for side in (odd, usual))
+        summary = (
+            f"mismatch in {op.call.name}: {names(odd)} passed {odd_list} where {names(usual)} "
+            f"passed {usual_list}; every rank must make every group, in the same order"
+        )
     else:
         summary = (
             f"mismatch in {short_name(op)} ({op.call.group}): {names(odd)} passed "

@@ -1,107 +1,31 @@
-"""What is known of every rank. All times are the supervisor's, so no two clocks are compared."""
+"""What is known of a world: each rank's reports replayed, and who waits for what."""
 
 from __future__ import annotations
 
-import math
 import signal
-from collections import deque
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from cclmatrix.ranks.diagnosis.matching import CallMatcher, Operation
+from cclmatrix.ranks.diagnosis.matching import CallMatcher, MatchingCalls, Operation
+from cclmatrix.ranks.diagnosis.rank_state import CaughtInTest, GpuInUse, RankState, Wait
 from cclmatrix.ranks.link import Message
 from cclmatrix.ranks.watch import journal
-from cclmatrix.ranks.watch.calls import DEFAULT_GROUP, DESTROY, SYNCHRONIZE, Call, Site
+from cclmatrix.ranks.watch.calls import DEFAULT_GROUP, DESTROY, RENDEZVOUS, SYNCHRONIZE, Call
+from cclmatrix.ranks.watch.failures import RankError
+from cclmatrix.ranks.watch.sites import Site
+from cclmatrix.ranks.watch.threads import Helper
 
 OPAQUE = "opaque"  # the channel of a wait that the rank cannot describe
-_RECENT_CALLS = 2048  # more than the Flight Recorder holds
-
-
-class Wait(NamedTuple):
-    op: Operation
-    since: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class RankError:
-    error: str
-    traceback: str
-
-
-class GpuInUse(NamedTuple):
-    number: int  # as the rank numbers them
-    uuid: str
-    is_own: bool  # the index is the rank's LOCAL_RANK
-
-
-@dataclass(kw_only=True)
-class RankState:
-    rank: int
-    label: str | None = None
-    joined: bool = False
-    has_left: bool = False  # its last call destroyed the default group
-    reached: dict[str, int] = field(default_factory=dict)  # by channel: the last position issued
-    inside: dict[int, Wait] = field(default_factory=dict)  # by word; threads may make several
-    stalls: list[Wait] = field(default_factory=list)  # in C++, or on the device
-    guesses: list[Wait] = field(default_factory=list)  # stalls, if a peer turns out to be behind
-    unstarted: list[Operation] = field(default_factory=list)  # queued behind other work on the GPU
-    computed_until: float = -math.inf  # when its GPU was last known to be at such other work
-    stalled_at: Site | None = None  # where the host was at the latest report of stalls
-    queue_is_empty: bool = False  # it said so, and has issued nothing since
-    gpu: GpuInUse | None = None
-    frozen_since: float | None = None  # blocked in C++ with the GIL held
-    last_finished: Operation | None = None
-    last_native: Operation | None = None  # the latest call, if it was issued from C++
-    broken_in: Operation | None = None  # the call that a peer made fail
-    status_sent: bool = False
-    stopped: bool = False
-    raised: RankError | None = None
-    left_because_of_peer: bool = False
-    exit_code: int | None = None
-    failed_at: float | None = None
-    site: Site | None = None  # where it is now, or where it left
-    calls: dict[int, Call] = field(default_factory=dict)  # by number
-    labels: dict[int, str | None] = field(default_factory=dict)
-    issued: dict[str, int] = field(default_factory=dict)  # by channel: how many calls we saw
-    issued_up_to: dict[str, int] = field(default_factory=dict)  # and the last one's position
-    recent: deque[Operation] = field(default_factory=lambda: deque(maxlen=_RECENT_CALLS))
-
-    @property
-    def is_computing(self) -> bool:
-        """Its GPU is at other work, and has yet to start any of the calls that are queued."""
-        return bool(self.unstarted) and not any(wait.op.call.queued for wait in self.stalls)
-
-    def has_begun(self, op: Operation) -> bool:
-        """Whether it has issued its side of a call, and its GPU has come that far."""
-        channel, position = op.call.channel, op.position
-        behind = [
-            *(each.position for each in self.unstarted if each.call.channel == channel),
-            *(
-                wait.op.position + 1
-                for wait in self.stalls
-                if wait.op.call.channel == channel and wait.op.call.queued
-                if not op.call.is_message  # those of one batch start together
-            ),
-        ]
-        return position < min([self.reached.get(channel, 0) + 1, *behind])
-
-    @property
-    def ended(self) -> bool:
-        return self.exit_code is not None
-
-    @property
-    def signal(self) -> int | None:
-        return -self.exit_code if self.exit_code and self.exit_code < 0 else None
 
 
 class WorldState:
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, *, own_timeouts_win: bool = False) -> None:
+        self._own_timeouts_win = own_timeouts_win
         self.ranks = [RankState(rank=rank) for rank in range(size)]
         self.matcher = CallMatcher()
-        self.native_matcher = (
-            CallMatcher()
-        )  # from the Flight Recorder, which knows less of each call
+        # For calls from the Flight Recorder, which knows less of each.
+        self.native_matcher = CallMatcher()
+        self._new_groups: dict[str, MatchingCalls] = {}  # by the world and torch's name
+        self.warnings: dict[str, None] = {}  # from the ranks, each once
         self.results: dict[int, Any] = {}
         self.backends: dict[str, None] = {}  # in the order of first use
         self.operations = 0
@@ -109,7 +33,7 @@ class WorldState:
 
     def apply(self, rank: int, message: Message, now: float) -> None:
         state = self.ranks[rank]
-        site = Site(*message["site"]) if message.get("site") else None
+        site = Site.from_json(message["site"]) if message.get("site") else None
         match message["type"]:
             case "journal":
                 self._replay(state, message["words"], now)
@@ -128,21 +52,43 @@ class WorldState:
             case "history":
                 self._add_history(state, message)
             case "stall":
-                _note_stalls(state, message, site, now)
+                state.note_stalls(message, site, now)
             case "gpu":
                 state.gpu = GpuInUse(**message["gpu"])
             case "frozen":
                 state.frozen_since = now - message["seconds"] if message["seconds"] else None
-            case "status_sent":
-                state.status_sent = True
+            case "new-group":
+                self._add_new_group(state, Call.from_json(message["call"]))
+            case "warning":
+                self.warnings[message["text"]] = None
+            case "activity":
+                still, idle = message["still_seconds"], message["idle_seconds"]
+                state.still_since, state.idle_since = still and now - still, idle and now - idle
+                state.waits_for_helper = message["waits_for_helper"]
+            case "memory":
+                state.memory = message["bytes"]
+            case "restarting":
+                state.reuses_store = True
+            case "test-error":
+                error = RankError.from_json(message["error"])
+                state.test_errors.append(
+                    CaughtInTest(message["test"], error, message["is_failure"])
+                )
+            case "status":
+                state.status_sent, state.stalled_at = True, site
+                state.is_exiting = message.get("is_exiting", False)
+                state.helpers = [
+                    Helper(title, place and Site.from_json(place))
+                    for title, place in message.get("helpers", ())
+                ]
             case "stopped":
                 state.stopped = message["stopped"]
             case "stack":
-                state.site = state.site or site
+                state.site, state.oom_kills = state.site or site, message["oom_kills"]
             case "leaving":
                 state.site, state.left_because_of_peer = site, message["by_peer"]
             case "raised":
-                state.raised = RankError(error=message["error"], traceback=message["traceback"])
+                state.raised = RankError(message["error"], message["traceback"], site)
                 state.site, state.left_because_of_peer = site, message["by_peer"]
                 state.failed_at = now
             case "exit":
@@ -151,39 +97,60 @@ class WorldState:
                     state.failed_at = now
 
     def waits(self, state: RankState) -> list[Wait]:
-        """What a rank waits for now, or was waiting for when it died; the oldest first.
+        """What a rank waits for now, or was waiting for when it died.
 
-        A queued call waits from when its GPU starts it, and so does a host that is blocked on it.
+        The main thread's come first; of those, the calls on a GPU, and then the oldest.
         """
         if state.is_computing:
             return []
-        on_device = [wait for wait in state.stalls if wait.op.call.queued]
-        on_device.sort(key=lambda wait: not self.absent_from(wait.op, state))  # within a batch
-        waits = [Wait(v, max(since, state.computed_until)) for v, since in state.inside.values()]
-        waits += [wait for wait in state.stalls if not wait.op.call.queued]
-        waits += [guess for guess in state.guesses if self.absent_from(guess.op, state)]
-        if not (waits or on_device) and state.frozen_since is not None and self._half_are_frozen():
+        found = [*state.inside.values(), *state.stalls]
+        found += [guess for guess in state.guesses if self.absent_from(guess.op, state)]
+        if not found and state.frozen_since is not None and self._half_are_frozen():
             everyone = tuple(range(len(self.ranks)))
             call = Call(name="a call into C++", channel=OPAQUE, members=everyone, group="")
-            waits = [Wait(Operation(call, 0), state.frozen_since)]
-        return on_device + sorted(waits, key=lambda wait: wait.since)
+            found = [Wait(Operation(call, 0), state.frozen_since)]
 
-    def current_calls(self, state: RankState) -> list[Operation]:
-        """The call that a peer made fail, whatever came after it; or else the calls waited for."""
+        def order(wait: Wait) -> tuple[bool, bool, bool, float]:
+            is_on_device = wait.op.call.queued and wait in state.stalls
+            is_only_in_a_batch = is_on_device and not self.absent_from(wait.op, state)
+            since = 0 if is_on_device else wait.since
+            return bool(wait.op.call.thread), not is_on_device, is_only_in_a_batch, since
+
+        return list(filter(None, map(state.counted, sorted(found, key=order))))
+
+    def current_calls(self, state: RankState, *, any_thread: bool = False) -> list[Operation]:
+        """The call that a peer made fail, whatever came after it; or else the calls waited for.
+
+        A side thread's call holds up the rank only if the main thread waits for a thread.
+        """
         broken_in = state.broken_in or (state.last_native if state.left_because_of_peer else None)
-        return [broken_in] if broken_in else [wait.op for wait in self.waits(state)]
+        ops = [broken_in] if broken_in else [wait.op for wait in self.waits(state)]
+        if broken_in or any_thread or state.waits_for_helper:
+            return ops
+        return [op for op in ops if not op.call.thread]
 
-    def overdue(self, now: float, timeout: float) -> list[RankState]:
+    def timeout_for(self, op: Operation, timeout: float) -> float:
+        """A shorter timeout of the script's own is left to torch: the script may catch it."""
+        return max(timeout, op.call.timeout or 0) if self._own_timeouts_win else timeout
+
+    def overdue(self, now: float, timeout: float, *, exactly: bool = False) -> list[RankState]:
+        """The ranks that have waited too long. `exactly` disregards the script's own timeouts."""
         gone = any(state.ended for state in self.ranks)
         return [
             state
             for state in self.ranks
             if not state.ended
             and any(
-                now - wait.since >= timeout or (gone and self._can_never_finish(wait.op, state))
+                now - wait.since >= (timeout if exactly else self.timeout_for(wait.op, timeout))
+                or (gone and self._can_never_finish(wait.op, state))
                 for wait in self.waits(state)
             )
         ]
+
+    def idle_seconds(self, now: float) -> float:
+        """For how long no rank has moved or used the CPU."""
+        since = [s.frozen_since or s.idle_since or now for s in self.ranks if not s.ended]
+        return now - max(since, default=now)
 
     def _can_never_finish(self, op: Operation, caller: RankState) -> bool:
         """Only our own wait is given up early: a script may expect one of torch's to fail."""
@@ -217,6 +184,7 @@ class WorldState:
         return 2 * sum(state.frozen_since is not None for state in self.ranks) >= len(self.ranks)
 
     def _replay(self, state: RankState, words: list[int], now: float) -> None:
+        state.last_step_at = now
         for word in words:
             step, subject = word & journal.STEP_MASK, word >> journal.STEP_BITS
             if step == journal.LABELLED:
@@ -228,6 +196,8 @@ class WorldState:
                 state.inside[subject] = Wait(op, now)
                 if step == journal.ENTERED:
                     self._issue(state, op)
+                    if call.name == RENDEZVOUS:
+                        state.joining_at = now
             elif left := state.inside.pop(subject, None):
                 if step == journal.FINISHED and left.op.call.name != DESTROY:  # no peer needed
                     state.last_finished, state.broken_in = left.op, None
@@ -260,36 +230,34 @@ class WorldState:
     def _add_history(self, state: RankState, message: Message) -> None:
         for channel, position in message["reached"].items():
             state.reached[channel] = max(position, state.reached.get(channel, 0))
-        if state.broken_in is not None:
-            return
         calls = [(Call.from_json(fields), numbers) for fields, numbers in message["calls"]]
         entries = [(seq, position, call) for call, numbers in calls for seq, position in numbers]
         for sequence, position, call in sorted(entries, key=lambda entry: entry[0]):
-            op = Operation(call, position)
+            op = Operation(call, position, state.label)
             self.native_matcher.enter((call.channel, sequence), state.rank, op)
             is_native = position > state.issued_up_to.get(call.channel, 0)
             state.last_native = op if is_native else None
 
-
-def _note_stalls(state: RankState, message: Message, host: Site | None, now: float) -> None:
-    def waits(reported: Iterable[Message], before: list[Wait]) -> list[Wait]:
-        known = {wait.op.place: wait.since for wait in before}
-        found = [(_stalled_op(state, each, host), now - each["seconds"]) for each in reported]
-        return [Wait(op, known.get(op.place, since)) for op, since in found]
-
-    if state.is_computing:
-        state.computed_until = now
-    calls = message["calls"]
-    state.stalled_at, state.queue_is_empty = host, message.get("queue_is_empty", False)
-    state.stalls = waits([each for each in calls if each["started"]], state.stalls)
-    state.guesses = waits(message.get("guesses", ()), state.guesses)
-    state.unstarted = [_stalled_op(state, each, host) for each in calls if not each["started"]]
+    def _add_new_group(self, state: RankState, call: Call) -> None:
+        """Torch numbers groups by counting calls, so different lists meet under one name."""
+        calls = self._new_groups.setdefault(call.channel, {})
+        conflicts = any(
+            _groups_collide(state.rank, call, rank, op.call) for rank, op in calls.items()
+        )
+        calls[state.rank] = Operation(call, 0, state.label)
+        if conflicts:
+            self.matcher.mismatches[call.channel] = calls
+        elif len(calls) == len(call.members) and call.channel not in self.matcher.mismatches:
+            del self._new_groups[call.channel]
 
 
-def _stalled_op(state: RankState, reported: Message, host: Site | None) -> Operation:
-    """The call as Python issued it, if it did: that says more than the Flight Recorder."""
-    call, position = Call.from_json(reported["call"]), reported["position"]
-    for op in reversed(state.recent):
-        if (op.call.channel, op.position) == (call.channel, position):
-            return op
-    return Operation(call if call.site or call.queued else replace(call, site=host), position)
+def _groups_collide(rank: int, call: Call, other_rank: int, other_call: Call) -> bool:
+    """A rank that is outside its list, or alone in it, connects to nobody, and does no harm."""
+    ours, theirs = call.ranks or (), other_call.ranks or ()
+    we_connect, they_connect = (
+        rank in ours and len(ours) > 1,
+        other_rank in theirs and len(theirs) > 1,
+    )
+    return ours != theirs and (
+        (we_connect and (they_connect or other_rank in ours)) or (they_connect and rank in theirs)
+    )

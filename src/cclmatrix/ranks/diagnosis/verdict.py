@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from cclmatrix.ranks.diagnosis.matching import MatchingCalls, Operation
 from cclmatrix.ranks.outcome import Kind
+from cclmatrix.ranks.watch.failures import RankError
+from cclmatrix.ranks.watch.sites import Site
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +19,11 @@ class Verdict:
     tie: bool = False
     op: Operation | None = None  # the operation that the summary names
     matching: MatchingCalls = field(default_factory=dict)  # of a mismatch: what each rank called
+    # An error that the culprits caught or were handling, and that led to the symptom. By rank.
+    errors: Mapping[int, RankError] = field(default_factory=dict)
+    label: str | None = None  # the test in which that happened
+    notes: tuple[str, ...] = ()  # lines to print below the rows
+    site: Site | None = None  # the faulty line, where it is not where the culprit is now
 
 
 def sides(values: Mapping[int, Hashable]) -> list[list[int]]:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from cclmatrix.ranks.diagnosis.matching import Operation
 from cclmatrix.ranks.spec import Node
-from cclmatrix.ranks.watch.calls import DESTROY, NEW_GROUP, RENDEZVOUS, SYNCHRONIZE, Call, Site
+from cclmatrix.ranks.watch.calls import RENDEZVOUS, SYNCHRONIZE, UNNUMBERED, Call
+from cclmatrix.ranks.watch.sites import Site
 
 _MOST_RUNS = 8
-UNNUMBERED = (RENDEZVOUS, SYNCHRONIZE, DESTROY, NEW_GROUP)
 
 
 class RankNames:
@@ -61,6 +61,7 @@ def arguments(call: Call) -> list[str]:
         call.dtype and call.dtype + (f"[{count}]" if count is not None else ""),
         call.reduce_op,
         f"root {call.root}" if call.root is not None else None,
+        f"ranks {list(call.ranks)}" if call.ranks is not None else None,
     ]
     return [part for part in parts if part]
 
@@ -79,5 +80,24 @@ def shown_path(file: str) -> str:
     return file.rpartition("-packages/")[2]
 
 
+def line_of(site: Site) -> str:
+    return f"{shown_path(site.file)}:{site.line}"
+
+
 def at(site: Site | None) -> str:
-    return f" at {shown_path(site.file)}:{site.line} in {site.function}" if site else ""
+    """` at train.py:88 in step (through Accelerator.reduce)`."""
+    if site is None:
+        return ""
+    through = f" (through {site.through})" if site.through else ""
+    return f" at {line_of(site)} in {site.function}{through}"
+
+
+def where_called(call: Call, otherwise: Site | None = None) -> str:
+    place = at(call.site or otherwise)
+    if call.thread is None:
+        return place
+    return f" in thread '{call.thread}'{',' * bool(place)}{place}"
+
+
+def size(count: int) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"

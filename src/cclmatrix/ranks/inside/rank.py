@@ -35,7 +35,8 @@ def main(
     if is_fork:
         _reseed()
     watch = RankWatch(outbox, Journal(Path(journal)), Path(stack), timeout)
-    watch.start(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), os.environ["MASTER_PORT"])
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    watch.start(rank, size, os.environ["MASTER_PORT"], is_script=script is not None)
     ready = Setup.from_json(setup)
 
     def program() -> None:
@@ -45,11 +46,14 @@ def main(
             _run_entry(Entry(**entry), ready, outbox, timeout)
 
     status = _exit_status(program, watch)
-    if os.getpid() == pid:  # a script may fork, and its child returns here too
+    is_rank = os.getpid() == pid  # a script may fork, and its child returns here too
+    if is_rank:
         watch.finish(failed=status != 0)
+    with suppress(BaseException):
+        threading._shutdown()  # type: ignore[attr-defined]  # watched, as threads may hang here
     if is_fork:
         _exit_quickly(status)
-    if os.getpid() == pid:
+    if is_rank:
         watch.stop()
     sys.exit(status)
 
@@ -97,7 +101,6 @@ def _exit_quickly(status: int) -> NoReturn:
     That takes half a second a rank, and copies all the memory that the ranks share.
     """
     try:
-        threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
         # The server froze its objects, so these are only those that the program made.
         objects = gc.get_objects()

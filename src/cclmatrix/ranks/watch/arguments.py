@@ -8,6 +8,7 @@ that make no difference to the peers, such as `config`, are ignored.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 Values = tuple[Any, ...]
@@ -27,6 +28,7 @@ class Arguments(NamedTuple):
     sends: int | tuple[int, ...] | None = None  # one number is a total, shared out evenly
     receives: int | tuple[int, ...] | None = None
     tag: int = 0
+    timeout: timedelta | float | None = None
 
 
 def _counts(tensors: Sequence[Any]) -> tuple[int, ...]:
@@ -170,12 +172,14 @@ def _all_to_all_single(
     return group, async_op, input.is_cpu, input.dtype, None, None, None, None, sends, receives
 
 
-def _barrier(group: Any = None, async_op: bool = False, *_: Any, **__: Any) -> Values:
-    return group, async_op
+def _barrier(
+    group: Any = None, async_op: bool = False, device_ids: Any = None, timeout: Any = None, **_: Any
+) -> Values:
+    return (group, async_op) if timeout is None else Arguments(group, async_op, timeout=timeout)
 
 
-def _monitored_barrier(group: Any = None, *_: Any, **__: Any) -> Values:
-    return group, False
+def _monitored_barrier(group: Any = None, timeout: Any = None, *_: Any, **__: Any) -> Values:
+    return Arguments(group, is_async=False, timeout=timeout)
 
 
 def _isend(
@@ -214,3 +218,7 @@ READERS: dict[tuple[str, ...], Reader] = {
 }
 # Only newer releases have these.
 OPTIONAL_READERS: dict[tuple[str, ...], Reader] = {("gather_single",): _gather_single}
+
+
+def seconds_of(timeout: timedelta | float | None) -> float | None:
+    return timeout.total_seconds() if isinstance(timeout, timedelta) else timeout

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import re
-import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from typing import Any, NamedTuple
+
+from cclmatrix.ranks.watch.failures import RankError
+from cclmatrix.ranks.watch.sites import Site
 
 DEFAULT_GROUP = "default group"
 RENDEZVOUS = "init_process_group"
 NEW_GROUP = "new_group"
 DESTROY = "destroy_process_group"
 SYNCHRONIZE = "synchronize"
+UNNUMBERED = (RENDEZVOUS, SYNCHRONIZE, DESTROY, NEW_GROUP)  # not calls on a group
 
 # Calls that may match each other under different names.
 _FAMILIES = {
@@ -26,39 +27,10 @@ _FAMILIES = {
     "all_to_all_single": "all_to_all",
     "gather_single": "gather",
 }
-_STANDARD_LIBRARY = str(Path(threading.__file__).parent)
-_TORCH_FILE = re.compile(
-    r".*(-packages/torch/|/torch/(distributed|autograd|nn|_dynamo|cuda|utils)/|/torch/_\w+\.py$)"
-)
-_INTERNAL_FILE = re.compile(r"<.*>$|.*/(typing_extensions\.py$|cclmatrix/ranks/)")
-
-
-class Site(NamedTuple):
-    file: str
-    line: int
-    function: str
 
 
 def destroy_channel(channel_of_group: str) -> str:
     return f"{channel_of_group}:{DESTROY}"
-
-
-def is_torch(file: str) -> bool:
-    return _TORCH_FILE.match(file) is not None
-
-
-def is_standard_library(file: str) -> bool:
-    return file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
-
-
-@cache
-def is_internal(file: str) -> bool:
-    """Whether a frame is torch's, Python's or ours, and so not the line that a user looks for."""
-    return is_standard_library(file) or is_torch(file) or _INTERNAL_FILE.match(file) is not None
-
-
-def users_site(innermost_first: Iterable[Site]) -> Site | None:
-    return next((site for site in innermost_first if not is_internal(site.file)), None)
 
 
 class Signature(NamedTuple):
@@ -69,6 +41,7 @@ class Signature(NamedTuple):
     element_count: int | tuple[int, ...] | None
     reduce_op: str | None
     root: int | None
+    ranks: tuple[int, ...] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,17 +54,25 @@ class Call:
     count: int | tuple[int, ...] | None = None
     reduce_op: str | None = None
     root: int | None = None
+    ranks: tuple[int, ...] | None = None  # of the group that new_group is to make
     sends: tuple[int, ...] | None = None  # of an all-to-all: elements, by member
     receives: tuple[int, ...] | None = None
     comparable: bool = True  # False where we cannot know which calls match
     queued: bool = False  # it returns once it is queued on a device
     via: str | None = None  # the function that the user called, where it is another
     site: Site | None = None
+    thread: str | None = None  # its name, unless it is the main thread
+    handling: RankError | None = None  # the error in whose `except` or `finally` it was made
+    timeout: float | None = None  # in seconds, if the script chose one
 
     @cached_property
     def signature(self) -> Signature:
         family = _FAMILIES.get(self.name, self.name)
-        return Signature(family, self.dtype, self.count, self.reduce_op, self.root)
+        return Signature(family, self.dtype, self.count, self.reduce_op, self.root, self.ranks)
+
+    @cached_property
+    def path(self) -> tuple[tuple[str, int], ...]:
+        return self.site.path if self.site else ()
 
     @property
     def is_message(self) -> bool:
@@ -107,5 +88,7 @@ class Call:
             for name, value in fields.items()
         }
         if "site" in values:
-            values["site"] = Site(*values["site"])
+            values["site"] = Site.from_json(values["site"])
+        if "handling" in values:
+            values["handling"] = RankError.from_json(values["handling"])
         return cls(**values)

@@ -11,12 +11,12 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from threading import get_ident
 from types import FrameType
 from typing import Any
 
 from cclmatrix.ranks.watch.arguments import OPTIONAL_READERS, READERS, Arguments, Reader, Values
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
-from cclmatrix.ranks.watch.calls import is_internal
 from cclmatrix.ranks.watch.journal import (
     BROKEN,
     ENTERED,
@@ -26,7 +26,8 @@ from cclmatrix.ranks.watch.journal import (
     WAITING,
     WITHDRAWN,
 )
-from cclmatrix.ranks.watch.recorder import RECORDER, KnownCall, Unwaited, current_site, step_after
+from cclmatrix.ranks.watch.recorder import RECORDER, KnownCall, Unwaited
+from cclmatrix.ranks.watch.sites import INTERNAL, MOST_CALLERS, USER, owner
 
 __tracebackhide__ = True
 
@@ -49,11 +50,10 @@ def _watch(name: str, read: Reader, original: Callable[..., Any]) -> Callable[..
         if RECORDER.active:
             try:  # cheaper than `suppress`, and this runs on every call
                 values = read(*args, **kwargs)
-                frame = sys._getframe(1)
-                while is_internal(frame.f_code.co_filename) and frame.f_back:
-                    frame = frame.f_back
-                key = (name, values, id(frame.f_code), frame.f_lasti)
-                known = RECORDER.known.get(key) or _learn(key, name, values, frame)
+                kind, _, frames = sys.exc_info()
+                key = (name, values, _stack_key(), get_ident(), kind, frames and frames.tb_lasti)
+                del frames  # they would keep the caller's tensors alive
+                known = RECORDER.known.get(key) or _learn(key, name, values)
             except Exception as error:
                 problem = f"{type(error).__name__}: {error}"
         if known is None:
@@ -68,7 +68,7 @@ def _watch(name: str, read: Reader, original: Callable[..., Any]) -> Callable[..
         try:
             work = original(*args, **kwargs)
         except BaseException as error:
-            step = step_after(error)
+            step = RECORDER.step_after(error)
             issued = lane.leave(refused=step != BROKEN)
             RECORDER.write(word | (step if issued or step == BROKEN else WITHDRAWN))
             raise
@@ -92,27 +92,45 @@ def _communicates(arguments: list[Any]) -> bool:
     )
 
 
-def _learn(key: object, name: str, values: Values, frame: FrameType) -> KnownCall | None:
+def _stack_key() -> tuple[int, ...]:
+    """Identifies the frames that `sites.users_site` would pick. This runs on every call."""
+    frame: FrameType | None = sys._getframe(2)
+    key: tuple[int, ...] = ()
+    users_frames = 0
+    while frame and users_frames <= MOST_CALLERS:
+        code = frame.f_code
+        whose = owner(code.co_filename)
+        if whose == USER:
+            users_frames += 1
+        elif users_frames:
+            break
+        if whose == USER or not (key or whose == INTERNAL):
+            key += (id(code), frame.f_lasti)
+        frame = frame.f_back
+    return key
+
+
+def _learn(key: object, name: str, values: Values) -> KnownCall | None:
     given = Arguments(*values)
     with RECORDER.lock:
         group = RECORDER.groups.find(given.group)
     if group is None:
         return None
-    via = _outermost_torch_function(frame)
-    lane, call = group.describe(
-        name, given, RECORDER.rank, current_site(frame), via if via != name else None
-    )
+    lane, call = group.describe(name, given, RECORDER.rank)
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    via = _outermost_c10d_function(frames)
+    number = RECORDER.number(RECORDER.with_caller(call, via=via if via != name else None))
     if name == "recv" and given.other_rank is None and given.other_group_rank is None:
         RECORDER.known.clear()  # it may take the message of a receive that we know
-    # The key holds the code's id, which stays taken for as long as the code is kept.
-    RECORDER.known[key] = known = (lane, RECORDER.number(call), frame.f_code)
+    # The key holds ids of code, which stay taken for as long as the code is kept.
+    RECORDER.known[key] = known = (lane, number, [frame.f_code for frame in frames])
     return known
 
 
-def _outermost_torch_function(users_frame: FrameType) -> str | None:
+def _outermost_c10d_function(innermost_first: list[FrameType]) -> str | None:
     name = None
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame is users_frame:
+    for frame in innermost_first:
+        if owner(frame.f_code.co_filename) != INTERNAL:
             break
         if frame.f_globals is vars(RECORDER.c10d):
             name = frame.f_code.co_name
@@ -168,7 +186,7 @@ def _watch_waits(work_type: Any) -> None:
         try:
             result = original_wait(self, *args, **kwargs)
         except BaseException as error:
-            RECORDER.write(word | step_after(error))
+            RECORDER.write(word | RECORDER.step_after(error))
             raise
         RECORDER.write(word | FINISHED)
         return result

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from cclmatrix.ranks.watch import torch_api
-from cclmatrix.ranks.watch.calls import Call, Site, users_site
+from cclmatrix.ranks.watch import threads, torch_api
+from cclmatrix.ranks.watch.calls import Call
 from cclmatrix.ranks.watch.lanes import BackendLane, Group
+from cclmatrix.ranks.watch.sites import Site, users_site
 from cclmatrix.ranks.watch.torch_api import BackendTraits
 
 _OUR_NAMES = {
@@ -56,7 +57,13 @@ def is_recorded(lane: BackendLane) -> bool:
 
 
 def unknown_call(group: Group, lane: BackendLane) -> Call:
-    return Call(name="a collective", channel=lane.channel, members=group.members, group=group.title)
+    return Call(
+        name="a collective",
+        channel=lane.channel,
+        members=group.members,
+        group=group.title,
+        timeout=group.timeout,
+    )
 
 
 def queue_status(lanes: Iterable[BackendLane]) -> dict[tuple[str, str], tuple[int, int, int]]:
@@ -126,7 +133,7 @@ def _newest_first(
             continue
         dtype = next(iter(entry["input_dtypes"] or entry["output_dtypes"]), None)
         count = sum(map(math.prod, entry["input_sizes"] or entry["output_sizes"]))
-        call = describe(name, dtype, count, _site(entry))
+        call = describe(name, dtype, count, _site(entry), int(entry.get("thread_id") or 0))
         mark = group.marks and group.marks.find(entry["op_id"]) if is_hooked else None
         progress = entry
         if call.is_message:
@@ -162,7 +169,7 @@ def _newest_first(
 
 def _site(entry: _Entry) -> Site | None:
     return users_site(
-        Site(frame["filename"], frame["line"], frame["name"]) for frame in entry.get("frames", ())
+        (frame["filename"], frame["line"], frame["name"]) for frame in entry.get("frames", ())
     )
 
 
@@ -174,7 +181,9 @@ def _call(
     dtype: str | None,
     count: int,
     site: Site | None,
+    thread_id: int,
 ) -> Call:
+    thread = threads.side_thread(thread_id)
     name, members, channel = _OUR_NAMES.get(name, name), group.members, lane.channel
     if message := _MESSAGE.fullmatch(name):
         name, other = message[1], group.members[int(message[2])]
@@ -192,5 +201,7 @@ def _call(
         count=count if has_size else None,
         comparable=name in _COMPARABLE,
         queued=lane.backend.queues,
-        site=site,
+        site=site or (threads.site_of_thread(thread_id) if thread else None),
+        thread=thread.name if thread else None,
+        timeout=group.timeout,
     )

@@ -5,13 +5,20 @@ from __future__ import annotations
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cclmatrix.ranks.watch import torch_api
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
-from cclmatrix.ranks.watch.calls import DEFAULT_GROUP, Site
+from cclmatrix.ranks.watch.calls import DEFAULT_GROUP
 from cclmatrix.ranks.watch.device import StartMarks
 from cclmatrix.ranks.watch.lanes import BackendLane, Group
+from cclmatrix.ranks.watch.sites import Site
+
+
+class _Origin(NamedTuple):
+    created_ns: int = 0
+    site: Site | None = None
+    timeout: float | None = None  # in seconds, if the script chose one
 
 
 class Groups:
@@ -23,26 +30,34 @@ class Groups:
         self._size = size
         self._known: dict[Any, Group] = {}
         self._creations: Counter[str] = Counter()  # torch gives a name again after a destroy
-        self._origins: dict[str, tuple[int, Site | None]] = {}  # by name: when and where
+        self._origins: dict[str, _Origin] = {}  # by name
 
-    def creating(self, name: str, members: tuple[int, ...], site: Site | None) -> str:
+    def creating(
+        self, name: str, members: tuple[int, ...], site: Site | None, timeout: float | None
+    ) -> str:
         """Note a new group, and return its channel."""
         self._creations[f"{name}{members}"] += 1
-        self._origins[name] = time.time_ns(), site
+        self._origins[name] = _Origin(time.time_ns(), site, timeout)
         return self._channel(name, members)
+
+    def can_follow(self, rank: int, size: int) -> bool:
+        """A script may leave the last ranks out of a world. If it renumbers them, we are lost."""
+        return rank == self._rank and size <= self._size
 
     def known(self, group: Any) -> Group | None:
         return self._known.get(self._c10d.GroupMember.WORLD if group is None else group)
 
     def find(self, group: Any) -> Group | None:
-        """None outside the group, and in a world that is not the one we started."""
+        """None outside the group, and in a world that we cannot follow."""
         default = self._c10d.GroupMember.WORLD
         group = default if group is None else group
         if group not in self._known:
             if default is None or group == self._c10d.GroupMember.NON_GROUP_MEMBER:
                 return None
-            ours = (default.rank(), default.size()) == (self._rank, self._size)
-            if not ours or self._c10d.get_backend(group) == "fake":
+            if (
+                not self.can_follow(default.rank(), default.size())
+                or self._c10d.get_backend(group) == "fake"
+            ):
                 return None
             self._known[group] = self._learn(group, is_default=group is default)
             self._tell_apart(self._known[group].members, default)
@@ -60,7 +75,7 @@ class Groups:
         for group in list(self._known):
             try:
                 self._c10d.get_backend(group)
-            except (ValueError, RuntimeError):  # torch no longer knows it
+            except (ValueError, RuntimeError, TypeError):  # torch no longer knows it
                 if marks := self._known.pop(group).marks:
                     marks.close()
 
@@ -74,7 +89,7 @@ class Groups:
         by_device: dict[str, BackendLane] = {}
         with BLIND_SPOTS.guard(torch_api.SEE_NATIVE_CALLS):
             by_device = _backend_lanes(group, channel)
-        marks = None
+        origin, marks = self._origins.get(name, _Origin()), None
         if any(lane.backend.queues and lane.backend.is_hooked for lane in by_device.values()):
             with BLIND_SPOTS.guard(torch_api.SEE_STARTS):
                 marks = StartMarks(group, by_device)
@@ -83,7 +98,8 @@ class Groups:
             channel=channel,
             title=DEFAULT_GROUP if is_default else group_title(members, _description(group)),
             members=members,
-            created_ns=self._origins.get(name, (0, None))[0],
+            created_ns=origin.created_ns,
+            timeout=origin.timeout,
             by_device=by_device,
             marks=marks,
         )
@@ -96,7 +112,7 @@ class Groups:
                 by_title.setdefault(group_title(members, _description(group)), []).append(known)
         for title, alike in by_title.items():
             for number, known in enumerate(alike if len(alike) > 1 else (), 1):
-                _, site = self._origins.get(known.name, (0, None))
+                site = self._origins.get(known.name, _Origin()).site
                 origin = f" from {Path(site.file).name}:{site.line}" if site else ""
                 known.title = f"{title} no. {number}{origin}"
 

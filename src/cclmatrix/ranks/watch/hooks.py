@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from cclmatrix.ranks.watch import collectives, life_cycle, torch_api
+from cclmatrix.ranks.watch import collectives, life_cycle, suites, threads, torch_api
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
 from cclmatrix.ranks.watch.recorder import RECORDER
 
@@ -22,8 +22,10 @@ def install() -> None:
     _after_import(torch_api.COMPILER, _hide_from_compiler)
     _after_import("torch.cuda.graphs", functools.partial(_follow_captures, "CUDAGraph"))
     _after_import("torch.xpu.graphs", functools.partial(_follow_captures, "XPUGraph"))
-    # A rank's own children, DataLoader workers say, are not ranks.
-    os.register_at_fork(after_in_child=lambda: setattr(RECORDER, "active", False))
+    _after_import("_pytest.reports", suites.follow_pytest)
+    _after_import("unittest.result", suites.follow_unittest)
+    threads.note_where_threads_start()
+    os.register_at_fork(after_in_child=RECORDER.stop_in_child)
 
 
 def _wrap(c10d: ModuleType) -> None:

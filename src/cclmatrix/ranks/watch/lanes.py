@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from cclmatrix.ranks.watch.arguments import Arguments
-from cclmatrix.ranks.watch.calls import Call, Site
+from cclmatrix.ranks.watch.arguments import Arguments, seconds_of
+from cclmatrix.ranks.watch.calls import Call
 from cclmatrix.ranks.watch.device import StartMarks
 from cclmatrix.ranks.watch.torch_api import BackendTraits
 
@@ -77,12 +77,11 @@ class Group:
     created_ns: int
     by_device: dict[str, BackendLane]
     marks: StartMarks | None = None
+    timeout: float | None = None  # in seconds, if the script chose one
     _counted: dict[str, CountedLane] = field(default_factory=dict)
     _takes_any_source: set[int] = field(default_factory=set)  # by tag
 
-    def describe(
-        self, name: str, given: Arguments, rank: int, site: Site | None, via: str | None
-    ) -> tuple[Lane, Call]:
+    def describe(self, name: str, given: Arguments, rank: int) -> tuple[Lane, Call]:
         other = given.other_rank
         if given.other_group_rank is not None:
             other = self.members[given.other_group_rank]
@@ -117,8 +116,7 @@ class Group:
             receives=self._by_member(given.receives),
             comparable=comparable,
             queued=bool(backend and backend.backend.queues) and name != "monitored_barrier",
-            via=via,
-            site=site,
+            timeout=seconds_of(given.timeout) or self.timeout,
         )
 
     def message_lane(self, ends: object, tag: int, backend: BackendLane | None) -> CountedLane:

@@ -4,38 +4,48 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from cclmatrix.ranks.watch import torch_api
+from cclmatrix.ranks.watch.arguments import seconds_of
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
 from cclmatrix.ranks.watch.calls import (
     DEFAULT_GROUP,
     DESTROY,
     NEW_GROUP,
     RENDEZVOUS,
+    Call,
     destroy_channel,
 )
 from cclmatrix.ranks.watch.groups import group_title
-from cclmatrix.ranks.watch.recorder import RECORDER, current_site
+from cclmatrix.ranks.watch.recorder import RECORDER
+from cclmatrix.ranks.watch.sites import current_site
 
 __tracebackhide__ = True
 
 Given = dict[str, Any]  # a call's arguments, by name
+_making = threading.local()
 
 
 def wrap(c10d: Any) -> None:
     contexts: dict[str, Callable[[Given], AbstractContextManager[None]]] = {
         RENDEZVOUS: _joining,
         NEW_GROUP: _adding,
+        "set_timeout": _setting_timeout,
         "split_group": _adding,
         "shrink_group": _forgetting,
         DESTROY: _destroying,
     }
     if torch_api.find(torch_api.CREATE_GROUP):
         contexts[torch_api.CREATE_GROUP.path] = _connecting
+    if torch_api.find(torch_api.SET_TIMEOUT):
+        contexts[torch_api.SET_TIMEOUT.path] = _setting_timeout
     if torch_api.find(torch_api.ABORT_GROUP):
         contexts[torch_api.ABORT_GROUP.path] = _forgetting
     for name, context in contexts.items():
@@ -78,22 +88,72 @@ def _joining(given: Given) -> Iterator[None]:
     if RECORDER.store_port not in (None, port):
         # The script chose a port of its own, so its rank 0 has to host the store.
         os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)
-    if given.get("world_size", -1) not in (-1, RECORDER.size) or given.get("backend") == "fake":
+    rank, size = (_world_argument(given, name) for name in ("rank", "world_size"))
+    if given.get("backend") == "fake" or not RECORDER.groups.can_follow(rank, size):
         yield
+        if size > 1 and given.get("backend") != "fake":
+            text = (
+                "The script gave its ranks other numbers than RANK in one world, which was not "
+                "watched. `cclmatrix watch` follows such worlds."
+            )
+            RECORDER.outbox.send({"type": "warning", "text": text})
         return
-    everyone = tuple(range(RECORDER.size))
-    with RECORDER.waiting_for_peers(
-        RENDEZVOUS,
-        channel=RENDEZVOUS,
-        members=everyone,
-        group=DEFAULT_GROUP,
-        position=next(RECORDER.worlds),
+    store = _store_key(given, port)
+    if store in RECORDER.stores:
+        RECORDER.outbox.send({"type": "restarting"})
+    RECORDER.worlds[size] += 1
+    RECORDER.peer_failed_at = math.inf
+    with (
+        _own_timeout(given) as timeout,
+        RECORDER.waiting_for_peers(
+            RENDEZVOUS,
+            channel=f"{RENDEZVOUS}:{size}",  # a rank that sits out a world does not count it
+            members=tuple(range(size)),
+            group=DEFAULT_GROUP,
+            position=RECORDER.worlds[size],
+            timeout=timeout,
+        ),
     ):
         yield
+    RECORDER.stores.add(store)
+    RECORDER.after_joining()
     RECORDER.has_joined = True
     _find_new_groups()
     with BLIND_SPOTS.guard("tell which backend was started"):
         RECORDER.outbox.send({"type": "joined", "backend": RECORDER.c10d.get_backend_config()})
+
+
+def _world_argument(given: Given, name: str) -> int:
+    """The rank or the size, by torch's rules."""
+    if given.get(name, -1) != -1:
+        return int(given[name])
+    query = dict(parse_qsl(urlsplit(given.get("init_method") or "").query))
+    default = RECORDER.rank if name == "rank" else RECORDER.size
+    return int(query.get(name) or os.environ.get(name.upper()) or default)
+
+
+def _store_key(given: Given, port: str) -> object:
+    """An id, because a reference would keep the store's port open."""
+    return id(given["store"]) if given.get("store") else (given.get("init_method"), port)
+
+
+@contextmanager
+def _own_timeout(given: Given) -> Iterator[float | None]:
+    """Remember it for the group that is being made: torch passes on its default in its place."""
+    _making.timeout = seconds_of(given.get("timeout")) if RECORDER.is_script else None
+    try:
+        yield _making.timeout
+    finally:
+        _making.timeout = None
+
+
+@contextmanager
+def _setting_timeout(given: Given) -> Iterator[None]:
+    yield
+    with RECORDER.lock, BLIND_SPOTS.guard("follow a group's timeout"):
+        if RECORDER.is_script and (group := RECORDER.groups.find(given.get("group"))):
+            group.timeout = seconds_of(given["timeout"])
+            RECORDER.known.clear()
 
 
 def _device_index(device: Any) -> int | None:
@@ -101,8 +161,9 @@ def _device_index(device: Any) -> int | None:
 
 
 @contextmanager
-def _adding(_: Given) -> Iterator[None]:
-    yield
+def _adding(given: Given) -> Iterator[None]:
+    with _own_timeout(given):
+        yield
     _find_new_groups()
 
 
@@ -115,13 +176,35 @@ def _find_new_groups() -> None:
 
 def _connecting(given: Given) -> AbstractContextManager[None]:
     subgroup = tuple(map(int, given["global_ranks_in_group"]))  # empty for the default group
+    name, timeout = given["group_name"], getattr(_making, "timeout", None)
     with RECORDER.lock:
-        members = subgroup or tuple(range(RECORDER.size))
-        channel = RECORDER.groups.creating(given["group_name"], members, current_site())
-        if RECORDER.rank not in subgroup or RECORDER.groups.find(None) is None:
+        world = RECORDER.groups.find(None)
+        is_followed = (
+            world
+            if subgroup
+            else (
+                given["backend"] != "fake"
+                and RECORDER.groups.can_follow(given["group_rank"], given["group_size"])
+            )
+        )
+        if not is_followed:
             return nullcontext()
+        members = subgroup or tuple(range(given["group_size"]))
+        channel = RECORDER.groups.creating(name, members, current_site(), timeout)
+    # Other names are made from the list itself, and so is a split of a bound communicator.
+    if world and name.isdecimal() and RECORDER.bound_device is None:
+        call = Call(
+            name=NEW_GROUP,
+            channel=f"{world.channel}:{NEW_GROUP}:{name}",
+            members=world.members,
+            group="",
+            ranks=members,
+        )
+        RECORDER.outbox.send({"type": "new-group", "call": RECORDER.with_caller(call).to_json()})
+    if RECORDER.rank not in subgroup:
+        return nullcontext()
     return RECORDER.waiting_for_peers(
-        NEW_GROUP, channel=channel, members=members, group=group_title(members)
+        NEW_GROUP, channel=channel, members=members, group=group_title(members), timeout=timeout
     )
 
 
@@ -134,9 +217,12 @@ def _destroying(given: Given) -> Iterator[None]:
         yield
         return
     channel, members, title = destroy_channel(group.channel), group.members, group.title
+    timeout = group.timeout
     del group  # or the backend would outlive this call
     with (
-        RECORDER.waiting_for_peers(DESTROY, channel=channel, members=members, group=title),
+        RECORDER.waiting_for_peers(
+            DESTROY, channel=channel, members=members, group=title, timeout=timeout
+        ),
         _forgetting(given),
     ):
         yield

@@ -8,50 +8,33 @@ from __future__ import annotations
 
 import _thread
 import math
-import os
-import sys
-import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from time import monotonic, sleep  # bound now: tests on a rank may replace them
 from time import time as wall_clock
+from types import FrameType
 
-from cclmatrix.ranks import processes
 from cclmatrix.ranks.link import Message, Outbox
-from cclmatrix.ranks.watch import flight
+from cclmatrix.ranks.watch import flight, threads
+from cclmatrix.ranks.watch.aborts import BeforeAbort
+from cclmatrix.ranks.watch.activity import Activity, Stopwatch, waits_for_helper
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
-from cclmatrix.ranks.watch.calls import Call, is_standard_library, is_torch
+from cclmatrix.ranks.watch.calls import Call
 from cclmatrix.ranks.watch.device import gpu_in_use
 from cclmatrix.ranks.watch.flight import FlightEntry
 from cclmatrix.ranks.watch.journal import Journal
 from cclmatrix.ranks.watch.lanes import BackendLane, Group
-from cclmatrix.ranks.watch.recorder import Recorder, current_site
+from cclmatrix.ranks.watch.recorder import Recorder
+from cclmatrix.ranks.watch.sites import current_site, is_torch
 from cclmatrix.ranks.watch.torch_api import SEE_NATIVE_CALLS
 
 _TICK_SECONDS = 0.1
 _HISTORY_SHARE = 0.005  # of the run time, at most, for reading history while all is well
-_BUSY_SHARE = 0.1  # of a core; a process that waits uses less
+_ABORT_SECONDS = 2.0  # that a report may delay an abort
 _VERDICT_SECONDS = 1.5  # for which the answer to a status request is kept
 _LOOK_SECONDS = (0.3, 2.0)  # the least and the most between two looks at a stalled device
 
 _Lanes = list[tuple[Group, BackendLane]]
-
-
-class _Stopwatch:
-    """For how long a value has stayed the same. None never does."""
-
-    def __init__(self) -> None:
-        self._value: object = None
-        self._since = 0.0
-        self.seconds = 0.0
-
-    def update(self, value: object) -> float:
-        now = monotonic()
-        if value is None or value != self._value:
-            self._value, self._since = value, now
-        self.seconds = now - self._since
-        return self.seconds
 
 
 class Monitor:
@@ -60,21 +43,22 @@ class Monitor:
         self._outbox = outbox
         self._ring = ring
         self._patience = min(timeout / 2, 5)  # before a stall is looked into
-        self._main_thread = threading.get_ident()
+        self._activity = Activity(outbox)
+        self._before_abort: BeforeAbort | None = None
         self._status_requests, self._status_sent_at = 0, -math.inf
-        self._host, self._devices = _Stopwatch(), _Stopwatch()
-        self._queues: dict[tuple[str, str], _Stopwatch] = defaultdict(_Stopwatch)  # by group
+        self._host, self._devices = Stopwatch(), Stopwatch()
+        self._queues: dict[tuple[str, str], Stopwatch] = defaultdict(Stopwatch)  # by group
         self._looked_at = 0.0  # when a stall was last looked into
         self._next_look: float | None = None  # while there are calls on the device
         self._has_reported = False  # calls that the supervisor takes for stalled
         self._excused_at: dict[tuple[str, int], float] = {}  # when a queued call last did not count
-        self._cpu_seconds = time.process_time()
         self._history_due = monotonic() + 2
         self._reported_up_to: dict[str, int] = {}  # by channel
         self._running = True
 
     def start(self) -> None:
         self._recorder.before_destroy = lambda: self._guarded(self._report_native_calls)
+        self._recorder.after_joining = self._report_before_aborts
         _thread.start_new_thread(self._watch, ())  # scripts join what threading.enumerate() lists
 
     def finish(self, *, failed: bool) -> None:
@@ -86,9 +70,21 @@ class Monitor:
         """A thread that is inside torch while Python shuts down aborts the process."""
         with self._recorder.lock:
             self._running = False
+            if self._before_abort:
+                self._before_abort.remove()
             for group in self._recorder.groups.all() if self._recorder.active else ():
                 if group.marks:
                     group.marks.close()
+
+    def _report_before_aborts(self) -> None:
+        def report() -> None:
+            if self._recorder.lock.acquire(timeout=_ABORT_SECONDS):
+                try:
+                    self._guarded(self._report_history)
+                finally:
+                    self._recorder.lock.release()
+
+        self._before_abort = self._before_abort or BeforeAbort(report)
 
     def _watch(self) -> None:
         while self._running:
@@ -109,20 +105,24 @@ class Monitor:
         return [(group, lane) for group in groups for lane in set(group.by_device.values())]
 
     def _tick(self) -> None:
-        lanes = self._lanes()
-        on_host = self._host.update(self._blocked_at(lanes) if lanes else None)
+        lanes, main = self._lanes(), threads.main_frame()
+        if main is None:  # Python is shutting down
+            return
+        self._activity.update(main)
+        is_blocked = lanes and self._activity.is_blocked_in_cpp(main)
+        on_host = self._host.update(
+            (self._activity.place, [lane.counter() for _, lane in lanes]) if is_blocked else None
+        )
         on_device = self._seconds_without_progress(lanes)
         now, status_requests = monotonic(), self._ring.status_requests
         stalled = [seconds for seconds in (on_host, *on_device) if seconds >= self._patience]
         is_new = bool(stalled) and now - min(stalled) > self._looked_at
         is_due = bool(stalled) and self._next_look is not None and now >= self._next_look
         if status_requests != self._status_requests:
-            self._report_stall(lanes)
-            self._report_gpu()
-            self._outbox.send({"type": "status_sent"})
             self._status_requests, self._status_sent_at = status_requests, now
+            self._report_status(main)
         elif is_new or is_due:
-            self._report_stall(lanes)
+            self._report_stall(lanes, main)
         elif now < self._status_sent_at + _VERDICT_SECONDS:
             return  # torch's status may still change, though nothing moves
         elif self._has_reported and now - max(on_host, *on_device) > self._looked_at:
@@ -132,19 +132,24 @@ class Monitor:
             self._report_native_calls()
             self._history_due = now + max(2, (monotonic() - now) / _HISTORY_SHARE)
 
-    def _blocked_at(self, lanes: _Lanes) -> object:
-        """Where the main thread is, if it may be waiting for a collective in C++."""
-        before, self._cpu_seconds = self._cpu_seconds, _cpu_seconds(self._main_thread)
-        frame = sys._current_frames()[self._main_thread]
-        file = frame.f_code.co_filename
-        if self._cpu_seconds - before > _BUSY_SHARE * _TICK_SECONDS:
-            return None
-        if is_standard_library(file):  # a queue, an event or a join
-            return None
-        on_a_lock = processes.waits_on_a_lock(os.getpid())
-        if not (is_torch(file) if on_a_lock is None else on_a_lock):
-            return None
-        return id(frame), frame.f_lasti, [lane.counter() for _, lane in lanes]
+    def _report_status(self, main: FrameType) -> None:
+        """Answer the supervisor, which asks when something seems wrong."""
+        self._guarded(lambda: self._report_stall(self._lanes(), main, with_sites=True))
+        self._report_gpu()
+        exiting: list[threads.Helper] = []
+        workers: list[threads.Helper] = []
+        with BLIND_SPOTS.guard("see a rank's threads and workers"):
+            exiting = threads.threads_holding_up_exit(main)
+            if self._recorder.workers and waits_for_helper(main):
+                workers = self._recorder.workers.busy_workers(main)
+        self._outbox.send(
+            {
+                "type": "status",
+                "site": current_site(main),
+                "is_exiting": bool(exiting),
+                "helpers": exiting + workers,
+            }
+        )
 
     def _seconds_without_progress(self, lanes: _Lanes) -> list[float]:
         """For all devices together, and for each group that has calls queued.
@@ -182,6 +187,8 @@ class Monitor:
         news: dict[Call, list[tuple[int, int]]] = {}
         for entry in entries:
             call = entry.call
+            if entry.created > self._recorder.peer_failed_at:
+                continue  # what a rank calls after a peer has failed proves nothing
             if call.comparable and entry.sequence > self._reported_up_to.get(call.channel, 0):
                 self._reported_up_to[call.channel] = entry.sequence
                 news.setdefault(call, []).append((entry.sequence, entry.position))
@@ -196,17 +203,14 @@ class Monitor:
         )
         return entries
 
-    def _report_stall(self, lanes: _Lanes) -> None:
+    def _report_stall(self, lanes: _Lanes, main: FrameType, *, with_sites: bool = False) -> None:
         began = monotonic()
-        entries = self._report_history(
-            with_sites=self._ring.status_requests != self._status_requests
-        )
-        frame = sys._current_frames()[self._main_thread]
+        entries = self._report_history(with_sites=with_sites)
         pending = [entry for entry in entries if not entry.finished]
         unwaited = {
             place for _, places in list(self._recorder.unwaited.values()) for place in places
         }
-        if frame.f_code.co_name == "synchronize" and is_torch(frame.f_code.co_filename):
+        if main.f_code.co_name == "synchronize" and is_torch(main.f_code.co_filename):
             unwaited -= {_place(entry) for entry in pending if entry.call.queued}
         calls = self._stalled_calls(pending, unwaited)
         recorded = {entry.call.channel for entry in entries}
@@ -220,7 +224,7 @@ class Monitor:
         self._outbox.send(
             {
                 "type": "stall",
-                "site": current_site(frame),
+                "site": current_site(main),
                 "calls": calls,
                 "guesses": guesses,
                 "queue_is_empty": bool(entries) and not is_queued,
@@ -276,9 +280,3 @@ def _place(entry: FlightEntry) -> tuple[str, int]:
 
 def _stalled(call: Call, position: int, seconds: float, *, started: bool = True) -> Message:
     return {"call": call.to_json(), "position": position, "seconds": seconds, "started": started}
-
-
-def _cpu_seconds(thread: int) -> float:
-    if processes.ON_LINUX:
-        return time.clock_gettime(time.pthread_getcpuclockid(thread))
-    return time.process_time()

@@ -5,17 +5,17 @@ from __future__ import annotations
 import faulthandler
 import functools
 import os
-import traceback
 from pathlib import Path
 
 from cclmatrix.ranks import processes
 from cclmatrix.ranks.link import Outbox
 from cclmatrix.ranks.watch import hooks
-from cclmatrix.ranks.watch.calls import Site, is_internal, is_torch, users_site
-from cclmatrix.ranks.watch.failures import is_peer_error
+from cclmatrix.ranks.watch.failures import RankError, is_peer_error
 from cclmatrix.ranks.watch.journal import Journal
 from cclmatrix.ranks.watch.monitor import Monitor
 from cclmatrix.ranks.watch.recorder import RECORDER
+from cclmatrix.ranks.watch.sites import is_internal, is_torch
+from cclmatrix.ranks.watch.threads import WorkerStacks
 
 
 class RankWatch:
@@ -27,11 +27,17 @@ class RankWatch:
         self._stack = stack
         self._monitor = Monitor(RECORDER, outbox, journal, timeout)
 
-    def start(self, rank: int, size: int, store_port: str | None) -> None:
-        """`store_port` is None under another launcher, whose crash reports we leave alone."""
+    def start(
+        self, rank: int, size: int, store_port: str | None, *, is_script: bool = True
+    ) -> None:
+        """`store_port` is None under another launcher, whose crash reports we leave alone.
+
+        `is_script` is False where our own code makes the default group and runs the tests.
+        """
         if store_port or not faulthandler.is_enabled():
             faulthandler.enable(_open_once(self._stack))
         dump_stacks_on_signal(self._stack)
+        RECORDER.is_script, RECORDER.workers = is_script, WorkerStacks(_open_once(self._stack))
         RECORDER.start(self._outbox, self._journal, rank, size, store_port)
         hooks.install()
         self._monitor.start()
@@ -60,7 +66,8 @@ def _open_once(path: Path) -> int:
 
 
 def report_exit(outbox: Outbox, request: SystemExit) -> None:
-    outbox.send({"type": "leaving", "site": _site_of(request), "by_peer": is_peer_error(request)})
+    site = RankError.of(request).site
+    outbox.send({"type": "leaving", "site": site, "by_peer": is_peer_error(request)})
 
 
 def report_exception(outbox: Outbox, error: BaseException) -> None:
@@ -69,13 +76,10 @@ def report_exception(outbox: Outbox, error: BaseException) -> None:
     while frames and _is_launching(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
     error.with_traceback(frames)
-    first_line = next(iter(str(error).strip().splitlines()), "")
     outbox.send(
         {
             "type": "raised",
-            "error": type(error).__name__ + (f": {first_line}" if first_line else ""),
-            "traceback": "".join(traceback.format_exception(error)),
-            "site": _site_of(error),
+            **RankError.of(error)._asdict(),
             "by_peer": is_peer_error(error),
             "stderr_bytes": os.fstat(2).st_size,
         }
@@ -84,11 +88,3 @@ def report_exception(outbox: Outbox, error: BaseException) -> None:
 
 def _is_launching(file: str) -> bool:
     return is_internal(file) and not is_torch(file)
-
-
-def _site_of(error: BaseException) -> Site | None:
-    frames = list(traceback.walk_tb(error.__traceback__))
-    return users_site(
-        Site(frame.f_code.co_filename, line, frame.f_code.co_name)
-        for frame, line in reversed(frames)
-    )

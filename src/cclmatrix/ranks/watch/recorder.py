@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import sys
 import threading
-import traceback
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from dataclasses import replace
+from time import time as wall_clock  # bound now: tests on a rank may replace it
 from typing import Any
 
 from cclmatrix.ranks.link import Outbox
-from cclmatrix.ranks.watch import journal
+from cclmatrix.ranks.watch import journal, threads
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
-from cclmatrix.ranks.watch.calls import Call, Site, users_site
+from cclmatrix.ranks.watch.calls import Call
 from cclmatrix.ranks.watch.device import GraphCaptures
-from cclmatrix.ranks.watch.failures import is_peer_error
+from cclmatrix.ranks.watch.failures import RankError, is_peer_error
 from cclmatrix.ranks.watch.groups import Groups
 from cclmatrix.ranks.watch.lanes import Lane
 
@@ -38,12 +40,17 @@ class Recorder:
     def __init__(self) -> None:
         self.active = False
         self.lock = threading.RLock()  # held while groups are inspected or forgotten
-        self.known: dict[Hashable, KnownCall] = {}
+        self.known: dict[object, KnownCall] = {}
         # By the handle of an asynchronous call that nobody waits for yet.
         self.unwaited: weakref.WeakKeyDictionary[Any, Unwaited] = weakref.WeakKeyDictionary()
         self.captures = GraphCaptures(self.lock)
         self.bound_device: int | None = None  # the `device_id` given to init_process_group
         self.before_destroy: Callable[[], None] = lambda: None
+        self.after_joining: Callable[[], None] = lambda: None
+        self.is_script = True  # it chooses its own timeouts, and may run a test runner
+        self.workers: threads.WorkerStacks | None = None
+        self.peer_failed_at = math.inf  # by the wall clock, as the Flight Recorder's entries are
+        self.stores: set[object] = set()  # where this process has made default groups
         # Set by `attach/`, which starts the recorder again for each world that the process joins.
         self.before_init: Callable[[dict[str, Any]], None] | None = None
         self.started_in: int | None = None  # a process id; a fork inherits its parent's
@@ -56,7 +63,7 @@ class Recorder:
         """`port` is that of our own store. It is None under someone else's launcher."""
         self.outbox, self.write = outbox, ring.write
         self.rank, self.size, self.store_port = rank, size, port
-        self.worlds = itertools.count(1)  # the calls of init_process_group
+        self.worlds: Counter[int] = Counter()  # the calls of init_process_group, by world size
         self.known.clear()
         self.unwaited.clear()
         self.started_in, self.has_joined = os.getpid(), False
@@ -69,6 +76,38 @@ class Recorder:
             self.groups = Groups(self.c10d, self.rank, self.size)
             self.active = True
 
+    def stop_in_child(self) -> None:
+        """A rank's own forks, DataLoader workers say, are not ranks."""
+        if self.active and self.workers:
+            self.workers.offer_in_child()
+        self.active = False
+        self.stores.clear()
+
+    def with_caller(self, call: Call, **changes: Any) -> Call:
+        """Add the line, thread and `except` block from which the current thread makes a call."""
+        ident, error = threading.get_ident(), sys.exc_info()[1]
+        thread = threads.side_thread(ident)
+        if error and is_peer_error(error):  # what it calls now proves nothing
+            self.note_peer_error()
+            changes["comparable"] = False
+        elif isinstance(error, Exception):
+            changes["handling"] = RankError.of(error)
+        return replace(
+            call,
+            site=threads.site_of_thread(ident),
+            thread=thread.name if thread else None,
+            **changes,
+        )
+
+    def note_peer_error(self) -> None:
+        self.peer_failed_at = min(self.peer_failed_at, wall_clock())
+
+    def step_after(self, error: BaseException) -> int:
+        if not is_peer_error(error):
+            return journal.FINISHED
+        self.note_peer_error()
+        return journal.BROKEN
+
     def label(self, text: str | None) -> None:
         self.write(self._announce({"type": "label", "text": text}) | journal.LABELLED)
 
@@ -78,16 +117,23 @@ class Recorder:
 
     @contextmanager
     def waiting_for_peers(
-        self, name: str, *, channel: str, members: tuple[int, ...], group: str, position: int = 1
+        self,
+        name: str,
+        *,
+        channel: str,
+        members: tuple[int, ...],
+        group: str,
+        position: int = 1,
+        timeout: float | None = None,
     ) -> Iterator[None]:
         """Record a wait for other ranks that is not one of torch's collectives."""
-        call = Call(name=name, channel=channel, members=members, group=group, site=current_site())
-        word = position << journal.POSITION_SHIFT | self.number(call)
+        call = Call(name=name, channel=channel, members=members, group=group, timeout=timeout)
+        word = position << journal.POSITION_SHIFT | self.number(self.with_caller(call))
         self.write(word | journal.ENTERED)
         try:
             yield
         except BaseException as error:
-            self.write(word | step_after(error))
+            self.write(word | self.step_after(error))
             raise
         self.write(word | journal.FINISHED)
 
@@ -97,17 +143,6 @@ class Recorder:
             self.known.clear()
         self.outbox.send({**message, "number": number})
         return number << journal.STEP_BITS
-
-
-def current_site(frame: FrameType | None = None) -> Site | None:
-    return users_site(
-        Site(each.f_code.co_filename, line, each.f_code.co_name)
-        for each, line in traceback.walk_stack(frame or sys._getframe())
-    )
-
-
-def step_after(error: BaseException) -> int:
-    return journal.BROKEN if is_peer_error(error) else journal.FINISHED
 
 
 RECORDER = Recorder()

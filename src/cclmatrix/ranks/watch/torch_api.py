@@ -23,7 +23,7 @@ OLDEST: Release = (2, 6)
 C10D = "torch.distributed.distributed_c10d"
 COMPILER = "torch._dynamo"
 _BINDINGS = "torch._C._distributed_c10d"
-GROUP, BACKEND = "a process group", "a backend"
+GROUP, BACKEND, LOADER = "a process group", "a backend", "a DataLoader's iterator"
 
 SEE_NATIVE_CALLS = "see collectives that are issued from C++ or queued on a GPU"
 SEE_STARTS = "tell whether a GPU has started a queued call"
@@ -43,6 +43,8 @@ GROUP_NAMES = PrivateName(C10D, "_world.pg_names", None)  # `group_name` is the 
 CREATE_GROUP = PrivateName(C10D, "_new_process_group_helper", SEE_NEW_GROUPS)
 ABORT_GROUP = PrivateName(C10D, "_abort_process_group", None)
 SELF_RECORDING = PrivateName(C10D, "_FR_SELF_RECORDING_BACKENDS", SEE_NATIVE_CALLS, (2, 15))
+SET_TIMEOUT = PrivateName(C10D, "_set_pg_timeout", None)  # later `set_timeout`
+LOADER_WORKERS = PrivateName(LOADER, "_workers", None)
 DEVICE_TYPES = PrivateName(GROUP, "_device_types", SEE_NATIVE_CALLS)
 BACKEND_FOR_DEVICE = PrivateName(GROUP, "_get_backend", SEE_NATIVE_CALLS)
 SEQUENCE_NUMBER = PrivateName(BACKEND, "_get_sequence_number_for_group", SEE_NATIVE_CALLS)
@@ -53,6 +55,7 @@ NCCL_DUMP = PrivateName(_BINDINGS, "_dump_nccl_trace", SEE_NATIVE_CALLS)
 NCCL_ENABLE_TIMING = PrivateName(BACKEND, "_enable_collectives_timing", SEE_STARTS)
 XCCL_DUMP = PrivateName(_BINDINGS, "_dump_xccl_trace", SEE_NATIVE_CALLS, (2, 9))
 XCCL_VERSION = PrivateName(_BINDINGS, "get_xccl_version", None, (2, 9))
+TEST_SKIPS = PrivateName("torch.testing._internal.common_distributed", "TEST_SKIPS", None)
 PREMUL_SUM = PrivateName(_BINDINGS, "_make_nccl_premul_sum", None)
 
 
