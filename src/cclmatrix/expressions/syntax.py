@@ -10,7 +10,8 @@ from functools import lru_cache
 _MAX_DEPTH = 50  # GitHub's own limit
 _TOKEN = re.compile(
     r"""\s*(?: (?P<string>'(?:[^']|'')*')
-             | (?P<number>0x[0-9a-f]+ | [-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?)
+             | (?P<number>0x[0-9a-f]+ | 0o[0-7]+ | (?-i:NaN|-?Infinity)(?![\w-])
+                         | [-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)
              | (?P<name>[a-z_][\w-]*)
              | (?P<sign>&& | \|\| | [=!<>]= | [!<>()\[\].,*]) )""",
     re.IGNORECASE | re.VERBOSE | re.ASCII,
@@ -69,6 +70,8 @@ def parse_template(text: str) -> tuple[str | Tree, ...]:
 
 def parse_condition(text: str) -> tuple[str | Tree, ...]:
     """An `if`, where the braces are optional."""
+    if text.strip().lower() in ("true", "false"):  # YAML's booleans, in any case
+        text = text.lower()
     return parse_template(text.strip()) if "${{" in text else (parse_expression(text.strip()),)
 
 
@@ -117,13 +120,17 @@ class _Parser:
             raise ValueError("too deep")
         if self._accept("!"):
             return Operation("!", (self._unary(depth + 1),))
+        is_literal = self._tokens[-1][0] in ("string", "number") or self._tokens[-1][1] in _KEYWORDS
         base = self._primary(depth + 1)
         keys: list[Tree | None] = []
-        while opening := self._accept(".", "["):
+        while not is_literal and (opening := self._accept(".", "[")):
             if self._accept("*"):
                 keys.append(None)
             elif opening == ".":
-                keys.append(Constant(self._next()[1]))
+                name = self._next()[1]
+                if not re.match("[a-z_]", name, re.IGNORECASE):
+                    raise ValueError(name)
+                keys.append(Constant(name))
             else:
                 keys.append(self._binary(depth + 1))
             if opening == "[":
@@ -135,7 +142,7 @@ class _Parser:
         if kind == "string":
             return Constant(text[1:-1].replace("''", "'"))
         if kind == "number":
-            return Constant(float.fromhex(text) if "x" in text.lower() else float(text))
+            return Constant(float(int(text, 0) if text[:2].lower() in ("0x", "0o") else text))
         if text == "(":
             tree = self._binary(depth)
             self._expect(")")
@@ -144,7 +151,7 @@ class _Parser:
             raise ValueError(text)
         name = text.lower()
         if not self._accept("("):
-            return Constant(_KEYWORDS[name]) if name in _KEYWORDS else name
+            return Constant(_KEYWORDS[text]) if text in _KEYWORDS else name
         arguments: list[Tree] = []
         while not self._accept(")"):
             if arguments:

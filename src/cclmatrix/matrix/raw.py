@@ -5,6 +5,7 @@ GitHub refuses a whole workflow for one wrong expression, and then not even the 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 
 from cclmatrix.errors import did_you_mean
@@ -30,7 +31,6 @@ JOB_CONTEXTS = ("github", "vars", "inputs", "needs")
 _STEP_IF_CONTEXTS = (*JOB_CONTEXTS, "env", "job", "matrix", "runner", "steps", "strategy")
 ALL_CONTEXTS = (*_STEP_IF_CONTEXTS, "secrets")
 _STATUS_FUNCTIONS = ("always", "success", "failure", "cancelled")
-_NUMBER_NAMES = ("nan", "infinity")
 _STEP_KEYS = (
     *("name", "id", "if", "uses", "with", "run", "shell", "env"),
     *("working-directory", "continue-on-error", "timeout-minutes"),
@@ -47,8 +47,10 @@ def why_github_refuses(tree: Tree, contexts: Collection[str], *, in_an_if: bool)
         if part is UNREADABLE:
             return "the syntax is not GitHub's. It has ==, !=, <, >, !, && and ||, and 'quotes'."
         if isinstance(part, Lookup) and isinstance(part.base, str):
-            if part.base not in (*contexts, *_NUMBER_NAMES):
+            if part.base not in contexts:
                 hint = did_you_mean(part.base, contexts) or " Text needs 'quotes'."
+                if part.base in ("true", "false", "null"):
+                    hint = f" Write {part.base} in lower case."
                 hint = "" if part.base in ALL_CONTEXTS else hint
                 return f"GitHub gives {', '.join(contexts)} here, not '{part.base}'.{hint}"
         elif isinstance(part, Operation) and part.name not in ("&&", "||"):
@@ -62,7 +64,16 @@ def why_github_refuses(tree: Tree, contexts: Collection[str], *, in_an_if: bool)
                 return f"GitHub has no function {part.name}().{did_you_mean(part.name, FUNCTIONS)}"
             if len(part.arguments) not in counts:
                 return f"{part.name}() does not take {len(part.arguments)} arguments."
+            if part.name == "format" and not _fits_its_format(*part.arguments):
+                return "format() needs an argument for each {N}, and '{{' or '}}' for a brace."
     return None
+
+
+def _fits_its_format(template: Tree, *arguments: Tree) -> bool:
+    if not isinstance(template, Constant):
+        return True
+    fields = re.findall(r"\{\{|\}\}|\{(\d+)(?::[^{}]*)?\}|([{}])", str(template.value))
+    return not any(brace or (number and int(number) >= len(arguments)) for number, brace in fields)
 
 
 def needs_read_by(expression: str) -> Iterator[str]:

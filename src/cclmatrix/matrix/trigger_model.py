@@ -49,6 +49,8 @@ def _ref_pattern(pattern: str) -> str:
 def _expression(value: object) -> str:
     typed = " ".join(part.strip() for part in text(value).strip().splitlines())
     expression = line(re.sub(r"^\$\{\{(.*)\}\}$", r"\1", typed))
+    if expression.lower() in ("true", "false"):  # YAML's booleans, in any case
+        return expression.lower()
     code = re.sub(r"'[^']*'", "", expression)
     depths = [code.count("(", 0, end) - code.count(")", 0, end) for end in range(len(code) + 1)]
     if "'" in code or min(depths) < 0 or depths[-1] or re.search(r'"|\{\{|\}\}', code):
