@@ -14,4 +14,5 @@ targets:  # lists multiply: try python: ["3.12", "3.13"]
 stages:
   test:
     smoke: {ranks: 4}  # value-checked collectives
+    watch: true  # if a `run` script hangs, name the rank at fault
     # run: pytest tests

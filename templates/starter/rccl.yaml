@@ -12,4 +12,5 @@ targets:  # lists multiply: try python: ["3.12", "3.13"]
 stages:
   test:
     smoke: true  # value-checked collectives, one rank on each GPU
+    watch: true  # if a `run` script hangs, name the rank at fault
     # run: pytest tests

@@ -58,7 +58,7 @@ def test_sum():
     dist.all_reduce(torch.ones(4))
 """
 TORCH_HARNESSES = f"""
-import time, torch, torch.distributed as dist
+import time, pytest, torch, torch.distributed as dist
 from torch.distributed.tensor import Shard, distribute_tensor
 from torch.testing._internal.common_distributed import MultiProcessTestCase
 from torch.testing._internal.distributed._tensor.common_dtensor import DTensorTestBase, with_comms
@@ -76,6 +76,11 @@ class TestPlain(MultiProcessTestCase):
         if self.rank == 1:
             time.sleep(999)  {FAULT}
         dist.barrier()
+
+@pytest.mark.ranks(2)
+class TestMarked(MultiProcessTestCase):
+    def test_refused(self):
+        pass
 
 class TestDTensor(DTensorTestBase):
     world_size = 2
@@ -134,11 +139,12 @@ def test_a_shell_script_with_several_launchers(tmp_path):
 
 def test_torchs_harnesses_side_by_side_under_xdist(tmp_path):
     files = {"test_them.py": TORCH_HARNESSES}
-    run = run_watch(tmp_path, files, "--timeout=20", "--", "pytest", "-q", "--numprocesses=2")
+    run = run_watch(tmp_path, files, "--timeout=5", "--", "pytest", "-q", "--numprocesses=2")
     tests = [world["test"].rpartition("::")[2] for world in run.report["worlds"]]
     verdicts = dict(zip(tests, run.verdicts, strict=True))
     assert verdicts == {"test_hang": ("hang", [1]), "test_gather": None, "test_skip": None}
     assert "1 failed, 1 passed, 1 skipped" in run.stdout
+    assert "mark.ranks cannot go on a MultiProcessTestCase" in run.stdout
     assert run.blamed_line().endswith(FAULT)
 
 
@@ -152,7 +158,7 @@ def test_torchs_harnesses_side_by_side_under_xdist(tmp_path):
     ids=["accelerate", "lightning"],
 )
 def test_a_frameworks_own_launcher(tmp_path, source, command):
-    arguments = ["--timeout=25", "--", *command.split(), "train.py"]
+    arguments = ["--timeout=5", "--", *command.split(), "train.py"]
     run = run_watch(tmp_path, {"train.py": source}, *arguments)
     assert (run.verdicts, run.status) == ([("hang", [1])], 1)
     assert run.blamed_line().endswith(FAULT)

@@ -48,7 +48,7 @@ def start_watch(folder, files, *arguments, env=None, **options):
 
 
 def finish_watch(folder, process):
-    stdout, stderr = process.communicate()
+    stdout, stderr = process.communicate(timeout=500)
     assert (folder / "report.json").exists(), stderr
     report = json.loads((folder / "report.json").read_text())
     print(stdout, stderr)  # for pytest to show when the test fails

@@ -7,6 +7,11 @@ PROJECT = """
     import os, signal, time, unittest
     import pytest, torch, torch.distributed as dist
 
+    @pytest.mark.ranks(2)
+    def test_in_the_order_of_a_set():
+        for name in {f"layer{index}" for index in range(20)}:
+            dist.all_reduce(torch.ones(1 + int(name[5:])))
+
     def everyone_sums():
         dist.all_reduce(torch.ones(4))
 
@@ -136,6 +141,7 @@ def test_a_hang_gives_the_diagnosis_and_what_was_printed(run):
         ("test_a_skip_hides_no_failure", ["rank 1", "'ran' == 'skipped'"]),
         ("test_wrong_op", ["rank 1", "MAX"]),
         ("test_all_asleep", ["deadline"]),
+        ("test_in_the_order_of_a_set", ["all_reduce"]),
         ("test_subtest", ["1 != 0"]),
     ],
 )

@@ -24,6 +24,8 @@ from cclmatrix.worlds.options import ReportFiles
 )
 @click.option("--deadline", type=Seconds(), help="How long the whole command may take.")
 @report_options
+# For the job runner, which warns only if none of a job's scripts had a world.
+@click.option("--world-is-optional", is_flag=True, hidden=True)
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
     timeout: float | None,
@@ -31,6 +33,7 @@ def command(
     json_path: Path | None,
     junit: Path | None,
     logs: Path | None,
+    world_is_optional: bool,
     words: tuple[str, ...],
 ) -> None:
     """Run any command, and watch every torch.distributed world that appears below it.
@@ -52,4 +55,5 @@ def command(
     limits = Limits(
         timeout=timeout or SCRIPT_TIMEOUT, timeout_given=bool(timeout), deadline=deadline
     )
-    sys.exit(watch(words, limits, ReportFiles(json_path=json_path, junit=junit, logs=logs)))
+    files = ReportFiles(json_path=json_path, junit=junit, logs=logs)
+    sys.exit(watch(words, limits, files, world_is_optional=world_is_optional))

@@ -12,6 +12,12 @@ from pathlib import Path
 
 SHARED_GPUS_VARIABLE = "CCL_SHARED_GPUS"  # how many GPUs the ranks share; unset if they do not
 WATCH_VARIABLE = "CCL_WATCHER"  # the folder in which a watcher listens
+HOOK_FOLDER = str(Path(__file__).resolve().parent)
+NO_WORLD_WARNING = (
+    "no torch.distributed world appeared below the command, so nothing was watched. "
+    "A Python is not watched if its PYTHONPATH was replaced, if it runs with -I, -E or -S, "
+    "or if it runs in a container or on another machine."
+)
 # Runs the hook from a .pth file, which still works after a script has replaced PYTHONPATH.
 PTH_LINE = (
     f"import os; os.environ.keys() & {{{SHARED_GPUS_VARIABLE!r}, {WATCH_VARIABLE!r}}} "
@@ -21,6 +27,5 @@ PTH_LINE = (
 
 def search_path_with_hook(env: Mapping[str, str]) -> str:
     """A value for PYTHONPATH: this folder, and then what `env` has."""
-    folder = str(Path(__file__).resolve().parent)
-    others = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if path != folder]
-    return os.pathsep.join([folder, *others] if env.get("PYTHONPATH") else [folder])
+    others = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if path != HOOK_FOLDER]
+    return os.pathsep.join([HOOK_FOLDER, *others] if env.get("PYTHONPATH") else [HOOK_FOLDER])

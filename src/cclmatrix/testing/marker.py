@@ -18,6 +18,11 @@ WORLD: pytest.StashKey[World] = pytest.StashKey()  # set only inside a rank
 
 _SIZE_PARAMETER = "_ranks_size"
 _KEYWORDS = ("timeout", "deadline", "backends")
+# Base classes that start ranks themselves: torch's, one of them once misspelt, and DeepSpeed's.
+_STARTS_OWN_RANKS = (
+    *("MultiProcessTestCase", "MultiProcContinuousTest", "MultiProcContinousTest"),
+    "DistributedExec",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +46,13 @@ def parametrize_by_size(metafunc: pytest.Metafunc) -> None:
 def marker_arguments(item: pytest.Item) -> MarkerArguments:
     mark = item.get_closest_marker(MARKER)
     assert mark
+    for base in getattr(getattr(item, "cls", None), "__mro__", ()):
+        if base.__name__ in _STARTS_OWN_RANKS:
+            raise BadInput(
+                f"mark.{MARKER} cannot go on a {base.__name__}, which starts ranks of its own: "
+                "each of our ranks would start them all again. Remove the marker, and watch "
+                "those ranks with `cclmatrix watch -- pytest ...`."
+            )
     for keyword in mark.kwargs:
         if keyword not in _KEYWORDS:
             raise BadInput(

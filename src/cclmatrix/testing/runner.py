@@ -49,7 +49,7 @@ class WorldRunner:
                 search_path = [*map(str, folders), os.environ.get("PYTHONPATH")]
                 env["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
             preload = (_RANK_MODULE, *self._config.getini("ranks_preload"))
-            self._launcher = Launcher(env=env, preload=preload)
+            self._launcher = Launcher(env=env, preload=preload, two_hash_seeds=True)
         return self._launcher
 
     def take_over(self, item: pytest.Item) -> None:

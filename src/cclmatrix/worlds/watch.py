@@ -18,23 +18,21 @@ from cclmatrix.ranks.nodes import placement
 from cclmatrix.ranks.outcome import Diagnosis
 from cclmatrix.ranks.spec import Limits
 from cclmatrix.report import console
+from cclmatrix.startup import NO_WORLD_WARNING
 from cclmatrix.worlds.command import UserCommand
 from cclmatrix.worlds.options import ReportFiles
-from cclmatrix.worlds.report import make_logs_folder, print_diagnosis
+from cclmatrix.worlds.report import make_logs_folder, print_diagnosis, write_json
 from cclmatrix.worlds.signals import CaughtSignals
 from cclmatrix.worlds.watch_report import WatchReport, is_fault
 
 _TICK_SECONDS = 0.02
 _LAST_WORD_SECONDS = 5.0  # a diagnosis waits this long, to come after the launcher's own output
 _DIAGNOSIS_SECONDS = 10.0  # past the deadline, for the worlds to say who is late
-_NO_WORLD = (
-    "no torch.distributed world appeared below the command, so nothing was watched. "
-    "A Python is not watched if its PYTHONPATH was replaced, if it runs with -I, -E or -S, "
-    "or if it runs in a container or on another machine."
-)
 
 
-def watch(words: Sequence[str], limits: Limits, files: ReportFiles) -> int:
+def watch(
+    words: Sequence[str], limits: Limits, files: ReportFiles, *, world_is_optional: bool
+) -> int:
     """Returns the exit status: 1 after a diagnosis, and otherwise the command's own."""
     if files.logs:
         make_logs_folder(files.logs)  # fail now, and not after the run
@@ -49,8 +47,9 @@ def watch(words: Sequence[str], limits: Limits, files: ReportFiles) -> int:
         worlds = results.in_order(watcher.finish())
         blind_spots = watcher.blind_spots
         warnings = [warning for world in worlds for warning in world.outcome.warnings]
-        if not (worlds or blind_spots or watcher.has_own_ranks):
-            warnings.append(_NO_WORLD)
+        saw_nothing = not (worlds or blind_spots or watcher.has_own_ranks)
+        if saw_nothing:
+            warnings.append(NO_WORLD_WARNING)
         own = _out_of_time(limits) if status is None else blind_spot_failure(blind_spots)
         report = WatchReport.of(
             worlds,
@@ -61,6 +60,9 @@ def watch(words: Sequence[str], limits: Limits, files: ReportFiles) -> int:
             blind_spots=blind_spots,
             warnings=warnings,
         )
+        if saw_nothing and world_is_optional and not own:
+            write_json(files.json_path, report.json_fields())
+            return status or 0
         report.write(files)
         if is_fault(report.outcome.diagnosis):
             forbid_retry(report.summary)

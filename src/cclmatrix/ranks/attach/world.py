@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import threading
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from cclmatrix.backends import BACKENDS
 from cclmatrix.errors import CclmatrixError
+from cclmatrix.ranks import processes
 from cclmatrix.ranks.attach import nodes
 from cclmatrix.ranks.attach.init_call import InitCall
 from cclmatrix.ranks.attach.members import AttachedRanks
@@ -32,6 +34,9 @@ from cclmatrix.ranks.supervisor import Supervisor
 _TERMINATE_SECONDS = 0.5  # between SIGTERM and SIGKILL
 _MEETING_SECONDS = 5.0  # for the other watchers to answer, once their ranks are known to be there
 _ELSEWHERE_SECONDS = 2.0  # for a rank that its peers have met to show up here
+_STARTUP_SECONDS = 60.0  # beyond the timeout, for a rank that is still importing
+_CPU_SAMPLE_SECONDS = 1.0
+_IDLE_CPU_SECONDS = 0.025  # in one sample
 _LONG_WAIT_SECONDS = 10.0  # in a world that its launcher ends, a longer wait is taken for a hang
 _HOW_TO_WATCH_NODES = (
     "On several machines, run `cclmatrix watch` on each: around torchrun, or under srun."
@@ -212,6 +217,7 @@ class _AttachedSupervisor(Supervisor):
         self._launcher_is_ending = launcher_is_ending
         self._is_ending = False  # here or on another machine
         self._complete_since: float | None = None
+        self._startup_ends = time.monotonic() + limits.timeout + _STARTUP_SECONDS
 
     def run_after(self, reports: list[Report]) -> Diagnosis | None:
         self._cluster.tell_coordinators({"type": "reports", "reports": reports})
@@ -249,11 +255,30 @@ class _AttachedSupervisor(Supervisor):
                     f"{len(self.world.ranks)}, and so did not watch it. {_HOW_TO_WATCH_NODES}"
                 )
 
+    def _others_are_starting(self) -> bool:
+        """Whether a process that may become a rank is busy. Imports take long on a full machine."""
+        joined = [each.process for each in self._attached.members.values() if each.has_joined]
+        family = {
+            pid for parent in {p.parent for p in joined} for pid in processes.descendants(parent)
+        }
+        others = family - {os.getpid(), *(each.pid for each in joined)}
+        if not others or time.monotonic() > self._startup_ends:
+            return False
+        before = sum(map(processes.cpu_seconds, others))
+        self._step_until(self._must_end, _CPU_SAMPLE_SECONDS)
+        has_joined = all(state.joined for state in self.world.ranks)
+        return (
+            has_joined or abs(sum(map(processes.cpu_seconds, others)) - before) > _IDLE_CPU_SECONDS
+        )
+
     def _is_in_trouble(self) -> bool:
         return self._is_ending or super()._is_in_trouble()
 
     def _judge(self) -> Verdict | None:
         verdict, world = super()._judge(), self.world
+        is_late = verdict and verdict.kind == "never-joined" and not world.failed()
+        if is_late and not self._is_ending and self._others_are_starting():
+            return None
         if verdict and verdict.kind == "exit" and not verdict.op:
             codes = {state.exit_code for state in world.ranks}
             if len(codes) == 1:  # no rank stands out, as when a test fails on all of them
