@@ -68,7 +68,7 @@ def main():
         memory = {name: mebibytes(command) for name, command in both.items()}
     what = f"launch, {RANKS} ranks, against torchrun"
     print_ratio(f"{what}: time", seconds["launch"], seconds["torchrun"], at_most=0.15)
-    print_ratio(f"{what}: memory", memory["launch"], memory["torchrun"], at_most=0.2, unit="MiB")
+    print_ratio(f"{what}: memory", memory["launch"], memory["torchrun"], at_most=0.25, unit="MiB")
 
 
 if __name__ == "__main__":

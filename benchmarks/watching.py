@@ -1,4 +1,4 @@
-"""What watching adds to a small collective."""
+"""What watching adds: to a small collective, to torchrun, and to a Python without torch."""
 
 import json
 import os
@@ -8,8 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from launch import commands
-from measure import CCLMATRIX, print_ratio
+from launch import ONE_ALL_REDUCE, commands
+from measure import CCLMATRIX, median_seconds, print_ratio
 
 # The two take turns in the same processes, in a shuffled order, so that noise hits both alike.
 IN_TURNS = """\
@@ -43,6 +43,20 @@ if dist.get_rank() == 0:
 dist.barrier()
 dist.destroy_process_group()
 """
+# The interpreter's start is timed from below the command, so `watch`'s own start is left out.
+STARTS = """\
+import json, os, statistics, subprocess, sys, time
+
+envs = {"watched": dict(os.environ), "unwatched": dict(os.environ)}
+del envs["unwatched"]["PYTHONPATH"]
+times = {name: [] for name in envs}
+for name in list(envs) * 100:
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import json, argparse"], env=envs[name], check=True)
+    times[name].append((time.perf_counter() - started) * 1000)
+print(json.dumps({name: statistics.median(each) for name, each in times.items()}))
+"""
+WATCH = (*CCLMATRIX, "watch", "--")
 
 
 def output_of(command):
@@ -66,10 +80,23 @@ def main():
                 watched, unwatched = average(times["watched"]), average(times["unwatched"])
                 print_ratio(what, watched, unwatched, at_most=1.1, unit="us")
         script.write_text(STEADY)
-        rounds = [list(map(output_of, commands(script, 4).values())) for _ in range(3)]
-        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-        what = "all_reduce of 64 bytes, 4 ranks, under launch against under torchrun"
-        print_ratio(what, ours, theirs, at_most=1.1, unit="us")
+        ways = commands(script, 4)
+        ways["watch"] = [*WATCH, *ways["torchrun"]]
+        rounds = [{name: output_of(command) for name, command in ways.items()} for _ in range(3)]
+        call = {name: statistics.median(each[name] for each in rounds) for name in ways}
+        for name in ("launch", "watch"):
+            what = f"all_reduce of 64 bytes, 4 ranks, under {name} against under torchrun"
+            print_ratio(what, call[name], call["torchrun"], at_most=1.1, unit="us")
+
+        script.write_text(ONE_ALL_REDUCE)
+        seconds = median_seconds({name: ways[name] for name in ("watch", "torchrun")})
+        what = "watch -- torchrun, 4 ranks, against torchrun"
+        print_ratio(what, seconds["watch"], seconds["torchrun"], at_most=1.1)
+
+        starts = output_of([*WATCH, sys.executable, "-c", STARTS])
+        watched, unwatched = starts["watched"], starts["unwatched"]
+        what = f"a Python without torch, {watched - unwatched:.2f} ms more under watch (5 allowed)"
+        print_ratio(what, watched, unwatched, at_most=1 + 5 / unwatched, unit="ms")
 
 
 if __name__ == "__main__":

@@ -22,6 +22,28 @@ dist.barrier()
 sys.stdout.write(f"pids {os.getpid()} {os.getppid()} {daemon.pid}\\n")
 time.sleep(999)
 """
+SAVES_ON_SIGTERM = """
+def on_signal(number, _):
+    os.write(1, f"{signal.Signals(number).name}\\n".encode())
+    if number == signal.SIGTERM:
+        time.sleep(3)
+        os.write(1, b"saved\\n")
+        sys.exit()
+
+signal.signal(signal.SIGUSR1, on_signal)
+signal.signal(signal.SIGTERM, on_signal)
+os.write(1, f"{hash('layer')}\\n".encode())
+while True:
+    time.sleep(0.1)
+"""
+STARTS_A_WORLD = """
+def work(rank):
+    dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+    time.sleep(999 * rank)
+    dist.all_reduce(t)
+
+torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
+"""
 
 
 def start(folder, *arguments):
@@ -91,6 +113,39 @@ def test_no_process_outlives_a_signal(tmp_path, number):
 def test_bad_input(arguments, status, cause):
     result = CliRunner().invoke(main, ["launch", *arguments])
     assert (result.exit_code, cause in result.output) == (status, True), result.output
+
+
+def test_torchruns_other_flags_are_answered_with_the_watch_line():
+    flags = ["--timeout", "5", "--ranks=2", "--nnodes", "2", "--no-python", "--max_restarts=3"]
+    result = CliRunner().invoke(main, ["launch", *flags, "train.py", "--json", "my file"])
+    assert result.exit_code == 2
+    assert result.output.splitlines()[-1].strip() == (
+        "cclmatrix watch --timeout 5 -- torchrun --nproc-per-node=2 --nnodes 2 --no-python "
+        "--max_restarts=3 train.py --json 'my file'"
+    )
+
+
+def test_ranks_have_two_hash_seeds_get_signals_and_have_time_to_save(tmp_path):
+    write_script(tmp_path, SAVES_ON_SIGTERM)
+    launch = start(tmp_path, "--standalone", "--nproc-per-node=2", "train.py")
+    assert launch.stdout.readline() != launch.stdout.readline()
+    launch.send_signal(signal.SIGUSR1)
+    assert [launch.stdout.readline() for _ in range(2)] == ["SIGUSR1\n"] * 2
+    launch.send_signal(signal.SIGTERM)
+    assert launch.stdout.read().split() == ["SIGTERM", "SIGTERM", "saved", "saved"]
+    assert ("interrupted by SIGTERM" in launch.communicate()[1], launch.returncode) == (True, 143)
+
+
+def test_a_world_that_the_script_starts_itself_is_watched(tmp_path):
+    write_script(tmp_path, STARTS_A_WORLD, join=False)
+    launch = start(tmp_path, "--ranks=1", "--timeout=2", "--json=report.json", "train.py")
+    assert "rank 1 did not reach all_reduce" in launch.communicate()[1]
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (launch.returncode, report["diagnosis"]["culprits"], len(report["worlds"])) == (
+        1,
+        [1],
+        1,
+    )
 
 
 def test_a_python_without_torch(tmp_path):

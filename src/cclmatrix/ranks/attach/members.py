@@ -32,6 +32,10 @@ class Member:
     has_moved_on: bool = False  # to another world
     is_stopped: bool = False
 
+    @property
+    def sends_heartbeats(self) -> bool:
+        return self.has_joined and not self.has_moved_on
+
 
 class AttachedRanks(LocalRanks):
     """The watcher's thread calls `add` and `wake`. All else is for the world's own thread."""
@@ -44,6 +48,7 @@ class AttachedRanks(LocalRanks):
         self._arrivals: SimpleQueue[Member] = SimpleQueue()
         self._news = threading.Event()
         self._done_at: float | None = None
+        self._descendants: list[int] = []
 
     @property
     def missing(self) -> list[int]:
@@ -65,7 +70,7 @@ class AttachedRanks(LocalRanks):
             member = self.members[rank]
             if message["type"] == "moved-on":
                 member.has_moved_on = True
-            elif not (member.has_moved_on and message["type"] == "frozen"):  # it beats elsewhere
+            elif message["type"] != "frozen" or member.sends_heartbeats:
                 reports.append((rank, message))
         return reports + self._closing_reports()
 
@@ -73,7 +78,7 @@ class AttachedRanks(LocalRanks):
         self.look_for_missing()
         super().request_status()
         for member in self.members.values():
-            if member.has_moved_on or not member.has_joined:
+            if not member.sends_heartbeats:
                 member.child.changes.append({"type": "status"})
 
     def collect_stacks(self) -> None:
@@ -81,7 +86,7 @@ class AttachedRanks(LocalRanks):
         super().collect_stacks()
 
     def look_for_missing(self) -> None:
-        """A rank that never joined is a sibling of those that did, or their child or parent.
+        """A rank that never joined is a sibling of those that did, or their child.
 
         This is a guess, so it is made only when the world is in trouble already.
         """
@@ -97,15 +102,21 @@ class AttachedRanks(LocalRanks):
             if each not in known and (each.ended_at is None or each.ended_at > began)
         ]
         siblings = [each for each in others if each.parent in parents]
-        family = [*siblings, *(each for each in others if each.parent in pids)]
-        found = {each.rank: each for each in family if each.rank in missing}
-        # `mp.spawn` sets no variable, but starts its ranks in order.
-        unnamed = sorted((each for each in siblings if each.rank is None), key=lambda p: p.pid)
+        children = [each for each in others if each.parent in pids]
+        found = {each.rank: each for each in (*siblings, *children) if each.rank in missing}
+        # `mp.spawn` and Lightning set no RANK, but start their ranks in order.
+        unnamed = sorted((p for p in siblings or children if p.rank is None), key=lambda p: p.pid)
         if not found and len(unnamed) == len(missing):
             found = dict(zip(missing, unnamed, strict=True))
         for rank in missing:
             if process := found.get(rank):
                 self._admit(_bystander(rank, process, self._logs / f"journal-{rank}"))
+
+    def end_with_descendants(self, grace: float) -> None:
+        """Ranks that rank 0 has only just started would otherwise wait for it for ever."""
+        pids = filter(None, (rank.child.pid for rank in self._running()))
+        self._descendants = [each for pid in pids for each in processes.descendants(pid)]
+        self.end(grace)
 
     def close(self) -> None:
         """A rank stops recording when its link closes."""
@@ -177,6 +188,8 @@ class AttachedRanks(LocalRanks):
 
     def _kill_all(self) -> None:
         self._signal([rank.child for rank in self._running()], signal.SIGKILL)
+        for pid in self._descendants:
+            processes.send_signal(pid, signal.SIGKILL)
 
 
 def _bystander(rank: int, process: AttachedProcess, journal: Path) -> Member:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -107,7 +109,7 @@ class AttachedWorld:
             is_ending = self.launcher_is_ending.is_set() or self._signals
             self.is_judged.set()
             if outcome.diagnosis and outcome.diagnosis.kind != "interrupted" and not is_ending:
-                self.ranks.end(_TERMINATE_SECONDS)
+                self.ranks.end_with_descendants(_TERMINATE_SECONDS)
         finally:
             self.is_judged.set()
             self.ranks.close()
@@ -136,24 +138,19 @@ class AttachedWorld:
     def _meet(self, placement: Placement, setup: Setup) -> Cluster | None:
         """None if the ranks were ended first."""
         meeting = nodes.meet(placement, setup, self._limits.timeout)
-        give_up_at = float("inf")
+        give_up_at = math.inf
         while not meeting.done():
             self.ranks.wait(0.02)
-            reports = self.ranks.poll()
-            self._early += reports
-            if any(
-                message["type"] == "joined" and _has_met_peers(message) for _, message in reports
-            ):
-                give_up_at = min(give_up_at, time.monotonic() + _MEETING_SECONDS)
-            if any(message["type"] == "call" and message["number"] > 2 for _, message in reports):
-                give_up_at = min(give_up_at, time.monotonic() + _MEETING_SECONDS)
+            self._early += self.ranks.poll()
+            if give_up_at == math.inf and _have_met_peers(self._early):
+                give_up_at = time.monotonic() + _MEETING_SECONDS
             if time.monotonic() > give_up_at:
                 raise _CannotSee(
                     f"The watch cannot reach the other machines of a world of {self.call.size} "
                     f"ranks at {placement.address}:{placement.port}. {_HOW_TO_WATCH_NODES}"
                 )
             is_over = self.launcher_is_ending.is_set() or self._signals
-            if (is_over and give_up_at == float("inf")) or self._limits.is_past_deadline:
+            if (is_over and give_up_at == math.inf) or self._limits.is_past_deadline:
                 return None
         try:
             return meeting.result()
@@ -196,9 +193,12 @@ class AttachedWorld:
         return replace(outcome, seconds=seconds, warnings=warnings)
 
 
-def _has_met_peers(joined: Message) -> bool:
+def _have_met_peers(reports: list[Report]) -> bool:
     """Gloo connects to every peer in `init_process_group`. NCCL may wait until the first call."""
-    return "gloo" in joined["backend"]
+    calls = Counter(rank for rank, message in reports if message["type"] == "call")
+    return max(calls.values(), default=0) > 2 or any(
+        message["type"] == "joined" and "gloo" in message["backend"] for _, message in reports
+    )
 
 
 class _AttachedSupervisor(Supervisor):
