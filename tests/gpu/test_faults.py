@@ -97,7 +97,15 @@ def test_ranks_on_one_gpu_are_named(tmp_path, fault, culprits, words):
 
 
 @pytest.mark.parametrize(
-    "shape", ["long_kernels", "deep_queue", "slow_graph_capture", "late_wait", "many_shapes"]
+    "shape",
+    [
+        "long_kernels",
+        "deep_queue",
+        "slow_graph_capture",
+        "late_wait",
+        "uneven_sizes",
+        "many_shapes",
+    ],
 )
 def test_a_healthy_program_passes(tmp_path, shape):
     outcome = run(tmp_path, "healthy.py", shape, str(TIMEOUT + 1.5))

@@ -61,6 +61,14 @@ def late_wait():
             work.wait()
 
 
+def uneven_sizes():
+    """The call from C++ makes the watch compare the recorder's entries too."""
+    parts = [ones(rank + 1) for rank in range(SIZE)]
+    dist.all_gather(parts, ones(RANK + 1))
+    dist.reduce_scatter(ones(RANK + 1), parts)
+    dist.group.WORLD.allreduce([tensor]).wait()
+
+
 def many_shapes():
     pair, _ = dist.new_subgroups(2)
     on_cpu = dist.new_group(backend="gloo")

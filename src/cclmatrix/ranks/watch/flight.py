@@ -132,7 +132,7 @@ def _newest_first(
             batch = entry  # it alone has the state of the batch of messages before it
             continue
         dtype = next(iter(entry["input_dtypes"] or entry["output_dtypes"]), None)
-        count = sum(map(math.prod, entry["input_sizes"] or entry["output_sizes"]))
+        count = _element_count(name, entry)
         call = describe(name, dtype, count, _site(entry), int(entry.get("thread_id") or 0))
         mark = group.marks and group.marks.find(entry["op_id"]) if is_hooked else None
         progress = entry
@@ -167,6 +167,13 @@ def _newest_first(
         )
 
 
+def _element_count(name: str, entry: _Entry) -> int | None:
+    """None where ranks may rightly differ: nccl2 records an uneven all_gather as one call."""
+    if name == "all_gather" and len(set(map(math.prod, entry["output_sizes"]))) > 1:
+        return None
+    return sum(map(math.prod, entry["input_sizes"] or entry["output_sizes"]))
+
+
 def _site(entry: _Entry) -> Site | None:
     return users_site(
         (frame["filename"], frame["line"], frame["name"]) for frame in entry.get("frames", ())
@@ -179,7 +186,7 @@ def _call(
     rank: int,
     name: str,
     dtype: str | None,
-    count: int,
+    count: int | None,
     site: Site | None,
     thread_id: int,
 ) -> Call:

@@ -134,8 +134,8 @@ class Monitor:
 
     def _report_status(self, main: FrameType) -> None:
         """Answer the supervisor, which asks when something seems wrong."""
+        self._report_gpu()  # first: torch may import its compiler to give the recorder's stacks
         self._guarded(lambda: self._report_stall(self._lanes(), main, with_sites=True))
-        self._report_gpu()
         exiting: list[threads.Helper] = []
         workers: list[threads.Helper] = []
         with BLIND_SPOTS.guard("see a rank's threads and workers"):
