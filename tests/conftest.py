@@ -1,5 +1,8 @@
 import os
+import uuid
 from contextlib import suppress
+
+import pytest
 
 pytest_plugins = ["support.gpu_plugin"]
 
@@ -20,3 +23,10 @@ def pytest_configure(config):
     # Or each of the hundreds of programs that the tests start compiles its source again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["CCLMATRIX_ENGINE"] = "podman"
+
+
+@pytest.fixture(autouse=True)
+def _own_package_cache(tmp_path_factory, monkeypatch):
+    """No test finds what another installed, and none fills the user's cache."""
+    folder = tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex
+    monkeypatch.setenv("CCLMATRIX_CACHE", str(folder))

@@ -60,8 +60,9 @@ def test_an_index_that_stays_down_fails_when_the_attempts_are_spent(project, ind
 def test_a_file_that_is_gone_is_not_retried(project, index):
     index.routes[index.add_torch("2.13.0+cpu")] = Answer(404)
     write_test_job(project, index)
-    assert "404" in project.run("test-ci", status=1)
+    assert "404" in project.run("test-ci", status=1, env={"CCLMATRIX_INSTALLER": "pip"})
     assert len(index.downloads) == 1
+    assert "trying again" not in project.run("test-ci", status=1)
 
 
 @pytest.mark.parametrize(

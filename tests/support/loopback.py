@@ -65,6 +65,11 @@ class Loopback:
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        """uv asks this way whether it may read a part of a wheel. It may not."""
+        self.send_response(200)
+        self.end_headers()
+
     def do_GET(self):
         owner, url = self.server.owner, urlsplit(self.path)
         query = dict(parse_qsl(url.query))

@@ -21,7 +21,7 @@ from cclmatrix.errors import CheckFailed
 from cclmatrix.generated import BUILTIN_TEMPLATES
 from cclmatrix.jobs import always
 from cclmatrix.jobs.host.machine import LocalMachine
-from cclmatrix.jobs.inside import ContainerRequest
+from cclmatrix.jobs.inside import JOB_SETTINGS, ContainerRequest
 from cclmatrix.jobs.install.downloads import download
 from cclmatrix.jobs.lock_writer import LockWriter
 from cclmatrix.jobs.process.shell import Shell
@@ -191,7 +191,8 @@ def _env_inside(context: RunContext) -> dict[str, str]:
         for name, value in os.environ.items()
         if name.startswith("PIP_") and not value.startswith("/")
     }
-    env |= {name: os.environ[name] for name in ("PIP_FIND_LINKS", "TERM") if name in os.environ}
+    passed_on = ("PIP_FIND_LINKS", "TERM", *JOB_SETTINGS)
+    env |= {name: os.environ[name] for name in passed_on if name in os.environ}
     for name in CA_VARIABLES:
         if os.access(os.environ.get(name, ""), os.R_OK):
             copy = paths.scratch / f"{name}.pem"
@@ -258,5 +259,5 @@ def _write_own_wheel(folder: Path, salt: str) -> Path:
     path.parent.mkdir(parents=True)
     with zipfile.ZipFile(path, "w") as wheel:
         for name, content in files.items():
-            wheel.writestr(name, content)
+            wheel.writestr(zipfile.ZipInfo(name), content)  # with no time, so the same each run
     return path

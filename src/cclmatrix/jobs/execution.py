@@ -54,6 +54,7 @@ def execute(
             execution.record_cache()
             supervisor.close()
             execution.record_environment()
+            execution.release_cache()
             summary = paths.scratch / "summary.md"
             if summary.exists():
                 console.add_to_summary(secrets.mask(summary.read_text("utf-8", "replace")))
@@ -120,6 +121,10 @@ class _Execution:
             lock_writer.record_packages(installation.python.packages(self._shell.env))
         if installation.torch is None and (version := lock_writer.lock.packages.get("torch")):
             lock_writer.update(torch=InstalledTorch(version=version))
+
+    def release_cache(self) -> None:
+        if self._installation:
+            self._installation.close()
 
     def _install(self) -> Installation:
         job, lock_writer, shell = self._job, self._lock_writer, self._shell

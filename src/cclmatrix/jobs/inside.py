@@ -14,6 +14,8 @@ from pathlib import Path
 
 from cclmatrix.jobs.execution import execute
 from cclmatrix.jobs.host.machine import LocalMachine
+from cclmatrix.jobs.install.cache import SIZE_VARIABLE
+from cclmatrix.jobs.install.tool import INSTALLER_VARIABLE
 from cclmatrix.jobs.lock_writer import LockWriter
 from cclmatrix.jobs.process.supervisor import cancellable
 from cclmatrix.jobs.state.context import make_context
@@ -21,6 +23,8 @@ from cclmatrix.jobs.state.lock import Image, Source
 from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.matrix.load import load_plan
 from cclmatrix.records import Document, read_document
+
+JOB_SETTINGS = (INSTALLER_VARIABLE, SIZE_VARIABLE)
 
 
 class ContainerRequest(Document):
@@ -37,7 +41,8 @@ class ContainerRequest(Document):
 def _main(path: Path) -> None:
     request = read_document(ContainerRequest, path)
     for name in [name for name in os.environ if name.startswith("CCLMATRIX_")]:
-        del os.environ[name]  # the bootstrap's
+        if name not in JOB_SETTINGS:  # the others were for the bootstrap
+            del os.environ[name]
     context = make_context(load_plan(request.root), request.job, request.options, request.source)
     context = replace(context, image=request.image, paths=replace(context.paths, in_container=True))
     machine, secrets = LocalMachine(), context.variables.secrets(context.job)

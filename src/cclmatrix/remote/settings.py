@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import configparser
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from cclmatrix.errors import BadInput
 
 CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "SSL_CERT_FILE")
 PYPI = "https://pypi.org/simple"
+# The settings of pip that uv can be given, and those that do not change what is installed.
+_SETTINGS_FOR_UV = re.compile(
+    r"(extra-)?index-url|no-index|find-links|(build-)?constraint|pre|proxy|(client-)?cert"
+    r"|trusted-host|(default-)?timeout|(resume-)?retries|config-file|(no-)?cache-dir|log|user"
+    r"|quiet|verbose|progress-bar|no-(color|input|compile|warn-.*|python-version-warning)"
+    r"|disable-pip-version-check|root-user-action|break-system-packages|require-v(irtual)?env"
+)
 
 
 def ca_bundle(env: Mapping[str, str]) -> str | None:
@@ -63,6 +72,43 @@ class PipConfig:
         if bundle := os.path.expanduser(self.values.get("cert", "")) or ca_bundle(self._env):  # noqa: PTH111
             env |= dict.fromkeys(CA_VARIABLES, bundle)
         return env
+
+    def for_uv(self, only_from: str | None = None) -> dict[str, str] | None:
+        """The same settings as uv's variables, or None if uv has no match for one of them.
+
+        With `only_from`, that index is the only source, and no constraint applies.
+        """
+        if not all(map(_SETTINGS_FOR_UV.fullmatch, self.values)):
+            return None
+        indexes = [only_from] if only_from else list(_existing(self.indexes))
+        links = [] if only_from else list(_existing(self.words("find-links")))
+        if any("," in link for link in links) or not (indexes or links):
+            return None
+        settings = {
+            # uv has no variable for --no-index, so it gets an index that is empty.
+            "UV_DEFAULT_INDEX": indexes[0] if indexes else Path(__file__).parent.as_uri(),
+            "UV_INDEX": " ".join(indexes[1:]),
+            "UV_INDEX_STRATEGY": "unsafe-best-match",  # pip's: the best version of all the indexes
+            "UV_FIND_LINKS": ",".join(links),
+            "UV_CONSTRAINT": "" if only_from else " ".join(self.words("constraint")),
+            "UV_BUILD_CONSTRAINT": " ".join(self.words("build-constraint")),
+            "UV_PRERELEASE": "allow" * self.is_on("pre"),
+            "UV_INSECURE_HOST": " ".join(self.words("trusted-host")),
+            "UV_HTTP_RETRIES": "0",  # we retry, and report it
+            "UV_PYTHON_DOWNLOADS": "never",
+            "SSL_CLIENT_CERT": self.values.get("client-cert", ""),
+        }
+        timeout = self.values.get("timeout") or self.values.get("default-timeout", "")
+        settings["UV_HTTP_TIMEOUT"] = timeout if timeout.isdecimal() else ""
+        return self.network_env | {name: value for name, value in settings.items() if value}
+
+
+def _existing(locations: list[str]) -> Iterator[str]:
+    """pip passes over a folder that does not exist, and uv would stop."""
+    for location in locations:
+        path = unquote(urlsplit(location).path) if location.startswith("file:") else location
+        if "://" in path or Path(path).expanduser().exists():
+            yield location
 
 
 def _setting_name(name: str) -> str:

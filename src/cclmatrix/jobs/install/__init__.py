@@ -2,5 +2,6 @@
 
 Start with `installation.py`, which runs the phases in order. `pythons.py` finds an interpreter,
 `environment.py` makes or reuses the virtual environment, and `torch_install.py` and `wheels.py`
-fill it through `pip.py`. `probe.py` is the only file that runs in the job's Python.
+fill it. They call `pip.py`; `uv.py` does the same faster, with the packages that jobs share in
+`cache.py`. Two files run elsewhere: `probe.py` in the job's Python, and `tool.py` in the bootstrap.
 """

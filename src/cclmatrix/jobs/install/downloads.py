@@ -11,29 +11,32 @@ from cclmatrix.jobs.process.shell import Shell
 from cclmatrix.report import console
 from cclmatrix.retry import RetryPolicy, Transient
 
-# The messages of pip, uv, conda, docker and podman.
-_NETWORK_FAULT = re.compile(
-    r"""
-      (HTTP|status|error|code)\W{1,3}(error\W+)?(408|429|5\d\d)\b
-    | \b(408|429|5\d\d)\ ((Client|Server)\ Error|error\ responses)
-    | Service\ Unavailable | Bad\ Gateway | Gateway\ Time-?out | Too\ ?Many\ ?Requests
-    | Connection.?(aborted|broken|closed|error|failed|refused|reset|timeout)
-    | Failed\ to\ (connect|establish) | Remote\ end\ closed | RemoteDisconnected
-    | timed\ out | (i/o|handshake|Read)\ ?timeout | Timeout\ was\ reached | \bEOF\b
-    | name\ resolution | resolve\ host | dns\ error | no\ such\ host | Network\ is\ unreachable
-    # A download that was cut short:
-    | Incomplete(Read|-download) | DO\ NOT\ MATCH\ THE\ HASHES | located\ at\ .*\ is\ invalid
-    """,
-    re.IGNORECASE | re.VERBOSE,
+# The messages of pip, uv, conda, git, apt, dnf, docker and podman. templates/bootstrap.sh holds the
+# same two patterns, so they use nothing that `grep -E` lacks.
+NETWORK_FAULT = "|".join(
+    [
+        r"(HTTP|status|error|code)\W{1,3}(error\W+)?(408|429|5[0-9][0-9])\b",
+        r"\b(408|429|5[0-9][0-9]) ((Client|Server) Error|error responses)",
+        r"Service Unavailable|Bad Gateway|Gateway Time-?out|Too ?Many ?Requests",
+        r"Connection.?(aborted|broken|closed|error|failed|refused|reset|timeout)",
+        r"Failed to (connect|establish)|Remote end closed|RemoteDisconnected|RPC failed",
+        r"timed out|(i/o|handshake|Read) ?timeout|Timeout was reached|\bEOF\b|end of file",
+        r"name resolution|resolve host|failure resolving|dns error|no such host",
+        r"Network is unreachable|Could not connect to",
+        # A download that was cut short:
+        r"Incomplete(Read|-download)|DO NOT MATCH THE HASHES|located at .* is invalid",
+    ]
 )
-_PERMANENT_FAULT = re.compile(r"CERTIFICATE_VERIFY_FAILED|No space left on device")
+PERMANENT_FAULT = r"CERTIFICATE_VERIFY_FAILED|invalid peer certificate|No space left on device"
 
 
 def network_fault(output: str) -> str | None:
     """The line that reports a network error, if a retry may help."""
-    if _PERMANENT_FAULT.search(output):
+    if re.search(PERMANENT_FAULT, output):
         return None
-    matching = (line.strip() for line in output.splitlines() if _NETWORK_FAULT.search(line))
+    matching = (
+        line.strip() for line in output.splitlines() if re.search(NETWORK_FAULT, line, re.I)
+    )
     return next(matching, None)
 
 

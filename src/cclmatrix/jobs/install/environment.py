@@ -43,6 +43,7 @@ class InstallRecord(Document):
     index: str | None = None
     versions: dict[str, str] = Field(default_factory=dict)  # of torch and its companions
     pinned: dict[str, str] = Field(default_factory=dict)
+    linked: tuple[str, ...] = ()  # the keys of its packages in the shared cache
 
 
 class JobEnvironment:
@@ -69,17 +70,18 @@ class JobEnvironment:
         except CclmatrixError:
             return None
 
-    def create(self, base: Interpreter, *, overlay: bool) -> Interpreter:
-        """With `overlay`, it sees the packages of `base` and installs only into itself."""
+    def create(self, base: Interpreter, *, overlay: bool, uv: str | None = None) -> Interpreter:
+        """With `overlay`, it sees the packages of `base` and installs only into itself.
+
+        One that `uv` makes is empty: it has no pip yet.
+        """
         remove_folder(self._venv)
-        # virtualenv brings its own pip, so `base` needs no ensurepip.
-        finished = self._shell.run(
-            [
-                *module_command("virtualenv"),
-                *("--quiet", "--no-periodic-update", "--python", base.executable, self._venv),
-                *(["--no-setuptools"] if overlay else []),  # it would hide the base's
-            ]
-        )
+        if uv:  # its scripts find Python beside themselves, so the cache can share them
+            command = [uv, "venv", "--relocatable", "--no-config", "--no-project", "--no-cache"]
+        else:  # virtualenv brings its own pip, so `base` needs no ensurepip
+            command = [*module_command("virtualenv"), "--no-periodic-update"]
+            command += ["--no-setuptools"] if overlay else []  # it would hide the base's
+        finished = self._shell.run([*command, "--quiet", "--python", base.executable, self._venv])
         if finished.status:
             raise CheckFailed(f"cannot make an environment: {finished.last_line or finished}")
         python = describe(self._venv / "bin/python", self._shell.env)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cclmatrix.errors import CannotRunHere, CheckFailed
 from cclmatrix.jobs.install import pythons, torch_install
+from cclmatrix.jobs.install.cache import PackageCache, open_cache
 from cclmatrix.jobs.install.environment import (
     ACTIVATION_MARKERS,
     InstallRecord,
@@ -19,6 +20,8 @@ from cclmatrix.jobs.install.environment import (
 )
 from cclmatrix.jobs.install.interpreter import Interpreter, describe
 from cclmatrix.jobs.install.pip import WITH_BYTECODE, Pip, Unavailable
+from cclmatrix.jobs.install.tool import find_uv
+from cclmatrix.jobs.install.uv import Uv
 from cclmatrix.jobs.install.wheels import install_wheels
 from cclmatrix.jobs.process.shell import Shell
 from cclmatrix.jobs.state.artifacts import ReceivedArtifacts
@@ -41,6 +44,8 @@ class Installation:
         self._environment.folder.mkdir(exist_ok=True)
         self._is_unmanaged = self._job.torch.request == "unmanaged"
         self._reused = False
+        self._is_own = False  # whether the environment is ours alone, with no base in sight
+        self._cache: PackageCache | None = None
         self._record = InstallRecord(inputs="")
         self.python: Interpreter | None = None
         self.torch: InstalledTorch | None = None
@@ -64,15 +69,16 @@ class Installation:
             inputs=self._digest_of_inputs(base, overlay or bool(activated))
         )
         record = environment.take_record()
-        python = (
-            record
-            and record.inputs == self._record.inputs
-            and (activated or environment.existing())
-        )
-        if record and python and not self._must_refresh() and self._matches_record(python, record):
+        python = None
+        if record and record.inputs == self._record.inputs and not self._must_refresh():
+            python = activated or environment.existing()
+        self._is_own = not (activated or overlay)
+        if self._is_own and find_uv(shell.env):
+            self._cache = open_cache(shell.env, self._context.paths.state)
+        if record and python and self._matches_record(python, record):
             self._reused, self._record = True, record
         else:
-            python = activated or environment.create(base, overlay=overlay)
+            python = activated or self._create(base, overlay)
         if not activated:
             environment.enter()
         how = "activated by `prepare`" if activated else "reused" if self._reused else "new"
@@ -125,6 +131,7 @@ class Installation:
         activated = activated_python(self._shell)
         if activated and activated.prefix != (self.python and self.python.prefix):
             console.say(f"`setup` activated {activated.prefix}, which is now the job's Python")
+            self._is_own = False
             self._use_python(activated)
         self._expose_cclmatrix()
 
@@ -144,8 +151,9 @@ class Installation:
                 "activate an environment in `prepare`."
             )
         ours = self._job.torch.from_index
+        env = self._shell.env | (WITH_BYTECODE if ours else {})
         try:
-            build = self.python.torch_build(self._shell.env | (WITH_BYTECODE if ours else {}))
+            build = self.python.torch_build(env, must_import=self._check_must_import())
         except CheckFailed as error:
             raise CheckFailed(f"torch {installed.version} does not import in {error}") from None
         toolkit = torch_install.toolkit_of(build)
@@ -160,8 +168,29 @@ class Installation:
                 f"Is the driver recent enough for {toolkit}?"
             )
 
+    def _check_must_import(self) -> bool:
+        """Whether to import even a CPU build, which has no GPUs to count and no NCCL to name."""
+        assert self.python
+        # Where an image forbids bytecode, only this import spares every script the compiling.
+        has_bytecode = Path(self.python.site_packages, "torch/__pycache__").exists()
+        forbidden = bool(self._shell.env.get("PYTHONDONTWRITEBYTECODE"))
+        return self._job.torch.from_index and forbidden and not has_bytecode
+
     def mark_complete(self) -> None:
-        self._environment.mark_complete(self._record)
+        linked = tuple(self._cache.linked) if self._cache else ()
+        self._environment.mark_complete(self._record.model_copy(update={"linked": linked}))
+
+    def close(self) -> None:
+        """After the job's last process has ended."""
+        if self._cache:
+            self._cache.close()
+
+    def _create(self, base: Interpreter, overlay: bool) -> Interpreter:
+        uv = None if overlay else find_uv(self._shell.env)
+        python = self._environment.create(base, overlay=overlay, uv=uv)
+        if uv:
+            Uv(python, self._shell, self._context.retry, self._cache).seed()
+        return replace(python, has_pip=True)
 
     def _obtain_torch(self) -> dict[str, object]:
         """Return the fields of the install record that describe it."""
@@ -214,7 +243,11 @@ class Installation:
 
     def _use_python(self, python: Interpreter) -> None:
         self.python = python
-        self._pip = Pip(python, self._shell, self._context.retry)
+        if self._job.torch.request == "preinstalled":  # uv would not see the base's packages
+            self._pip = Pip(python, self._shell, self._context.retry)
+        else:
+            cache = self._cache if self._is_own else None
+            self._pip = Uv(python, self._shell, self._context.retry, cache)
         self._shell.env["CCL_PYTHON"] = python.executable
         self._expose_cclmatrix()
 
@@ -266,7 +299,10 @@ class Installation:
 
     def _matches_record(self, python: Interpreter, record: InstallRecord) -> bool:
         installed = python.packages(self._shell.env) if record.versions else {}
-        return all(
+        is_unchanged = all(
             name in installed and installed[name].version == version
             for name, version in record.versions.items()
         )
+        if is_unchanged and record.linked:
+            return bool(self._cache and self._cache.claim(record.linked, Path(python.prefix)))
+        return is_unchanged

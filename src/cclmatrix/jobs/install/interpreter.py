@@ -78,9 +78,9 @@ class Interpreter:
         found = (Package(**fields) for fields in _ask(self.executable, "packages", env))
         return {canonicalize_name(package.name): package for package in reversed(list(found))}
 
-    def torch_build(self, env: Mapping[str, str]) -> TorchBuild:
+    def torch_build(self, env: Mapping[str, str], *, must_import: bool = True) -> TorchBuild:
         vendors = (f"{vendor.version_attribute}:{vendor.device}" for vendor in VENDORS)
-        question = " ".join(["torch_build", *vendors])
+        question = " ".join(["torch_build" if must_import else "quick_torch_build", *vendors])
         return TorchBuild(**_ask(self.executable, question, env, _IMPORT_SECONDS))
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -62,24 +64,30 @@ class Pip:
         self.shell.env[variable] = " ".join(dict.fromkeys([*configured, value]))
 
     def install(self, what: str, *arguments: str, only_from: str | None = None) -> None:
+        attempt = partial(self._attempt, what, arguments, only_from)
+        self.retry.run(f"installing {what}", attempt, console.warn)
+
+    def _attempt(self, what: str, arguments: Sequence[str], only_from: str | None) -> None:
         # With no retries of its own, pip tells only its log that an index did not answer.
         log = self.shell.scratch / "pip.log"
+        log.write_bytes(b"")
         command = [*self._command, "install", "--retries=0", f"--log={log}", "--no-input"]
         command += ["--disable-pip-version-check", "--no-warn-script-location"]
         command.append("--no-compile")  # most of torch is never imported
         env = _INSTALL_ENV
         if only_from:
             env = env | _NO_OTHER_SOURCE | {"PIP_INDEX_URL": only_from}
-
-        def attempt() -> None:
-            log.write_bytes(b"")
-            finished = self.shell.run([*command, *arguments], env)
-            if finished.status:
-                raise _explain(what, finished.tail, log) or CheckFailed(
-                    f"installing {what} failed: pip ended with {finished}"
-                )
-
-        self.retry.run(f"installing {what}", attempt, console.warn)
+        finished = self.shell.run([*command, *arguments], env)
+        if not finished.status:
+            return
+        error = _explain(what, finished.tail, log)
+        theirs = ", ".join(self.config.words("constraint"))
+        if theirs and "(constraint)" in finished.tail and not isinstance(error, Transient):
+            raise CheckFailed(
+                f"{error}. pip is constrained by {theirs} here, as in NVIDIA's images. "
+                "To lift that, put `PIP_CONSTRAINT: ' '` in `env`."
+            )
+        raise error or CheckFailed(f"installing {what} failed: pip ended with {finished}")
 
     @property
     def _command(self) -> list[str]:

@@ -5,9 +5,11 @@ import sys
 if __name__ == "__main__":
     del sys.path[0]  # our own modules' names would shadow the standard library's
 
+import contextlib
 import importlib.util
 import json
 import os
+import runpy
 import sysconfig
 from typing import Any
 
@@ -33,14 +35,15 @@ def packages() -> "list[dict[str, object]]":
     return [
         {
             "name": name,
-            "version": package.version or "",
-            "requires": package.requires or [],
-            "extras": package.metadata.get_all("Provides-Extra") or [],
+            "version": metadata["Version"] or "",
+            "requires": metadata.get_all("Requires-Dist") or [],
+            "extras": metadata.get_all("Provides-Extra") or [],
             "origin": package.read_text("direct_url.json"),
             "installer": (package.read_text("INSTALLER") or "").strip(),
         }
         for package in importlib.metadata.distributions()
-        for name in package.metadata.get_all("Name") or []
+        for metadata in [package.metadata]  # it is parsed again at each use
+        for name in metadata.get_all("Name") or []
     ]
 
 
@@ -60,6 +63,18 @@ def torch_build(*vendors: str) -> "dict[str, object]":
         "library": library,
         "devices": _usable_devices(getattr(torch, device)) if device else 0,
     }
+
+
+def quick_torch_build(*vendors: str) -> "dict[str, object]":
+    """The import takes seconds, and all that there is to know of a CPU build is in one file."""
+    found = importlib.util.find_spec("torch")
+    version = {}
+    if found and found.origin:
+        with contextlib.suppress(OSError):
+            version = runpy.run_path(found.origin.replace("__init__.py", "version.py"))
+    if not version.get("__version__") or any(version.get(v.partition(":")[0]) for v in vendors):
+        return torch_build(*vendors)
+    return {"version": version["__version__"], "toolkits": {}, "library": None, "devices": 0}
 
 
 def _usable_devices(module: Any) -> int:
