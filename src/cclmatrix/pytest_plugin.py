@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,6 +46,11 @@ def pytest_configure(config: pytest.Config) -> None:
         f"{MARKER}(size or [sizes], *, timeout=None, deadline=None, backends=None):"
         " run this test on a fresh torch.distributed world",
     )
+    # A pytest that a test starts, or one in a rank, is not one of the job's own runs.
+    if "CCL_SHARDS" in os.environ and not (
+        WORLD in config.stash or os.environ.get("PYTEST_CURRENT_TEST")
+    ):
+        _join_job(config)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -62,7 +68,7 @@ def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> 
     except OSError:
         return  # pytest reports that itself
     if mentions_marker:
-        _runner(config).launcher()
+        _runner(config).launcher(beside=module_path)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -85,6 +91,20 @@ def world(pytestconfig: pytest.Config) -> World:
     if WORLD not in pytestconfig.stash:
         pytest.fail(f"the world fixture needs @pytest.mark.{MARKER}(N) on the test", pytrace=False)
     return pytestconfig.stash[WORLD]
+
+
+def _join_job(config: pytest.Config) -> None:
+    from cclmatrix.ranks.job import TEST_LOGS_VARIABLE
+    from cclmatrix.testing.outcome_log import OutcomeLogger
+    from cclmatrix.testing.shards import ShardSelector
+
+    if (shards := os.environ["CCL_SHARDS"]) not in ("", "1"):
+        config.pluginmanager.register(ShardSelector(os.environ.get("CCL_SHARD", ""), shards))
+    folder = os.environ.get(TEST_LOGS_VARIABLE)
+    runs_tests = not (config.option.collectonly or config.option.help)
+    # In a container that a script started, the folder may not exist.
+    if folder and Path(folder).is_dir() and runs_tests and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(OutcomeLogger(config, Path(folder)))
 
 
 def _runner(config: pytest.Config) -> WorldRunner:

@@ -12,6 +12,8 @@ from cclmatrix.ranks.outcome import Diagnosis
 from cclmatrix.startup import SHARED_GPUS_VARIABLE
 
 ALLOW_BLIND_VARIABLE = "CCL_ALLOW_BLIND"  # the reason that the matrix gives
+DURATIONS_VARIABLE = "CCL_DURATIONS"  # the file that balances shards, if the project has one
+TEST_LOGS_VARIABLE = "CCL_TEST_LOGS"  # a folder, for the outcomes of each pytest run
 DIAGNOSES_VARIABLE = "CCL_DIAGNOSES"  # a file, while a script that has `retry` runs
 
 

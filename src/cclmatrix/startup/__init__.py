@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 SHARED_GPUS_VARIABLE = "CCL_SHARED_GPUS"  # how many GPUs the ranks share; unset if they do not
+SHAKE_VARIABLE = "CCL_SHAKE"  # the seed of `--shake`
 WATCH_VARIABLE = "CCL_WATCHER"  # the folder in which a watcher listens
 HOOK_FOLDER = str(Path(__file__).resolve().parent)
 NO_WORLD_WARNING = (
@@ -20,7 +21,7 @@ NO_WORLD_WARNING = (
 )
 # Runs the hook from a .pth file, which still works after a script has replaced PYTHONPATH.
 PTH_LINE = (
-    f"import os; os.environ.keys() & {{{SHARED_GPUS_VARIABLE!r}, {WATCH_VARIABLE!r}}} "
+    f"import os; os.environ.keys() & {(SHARED_GPUS_VARIABLE, SHAKE_VARIABLE, WATCH_VARIABLE)} "
     f"and __import__('{__name__}.sitecustomize')"
 )
 

@@ -23,6 +23,7 @@ class _AttachOnImport:
 
     def __init__(self) -> None:
         self._has_attached = False
+        self._is_watched = "CCL_WATCHER" in os.environ
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
         if name == "cclmatrix":  # it need not be installed here, and must match the watcher's
@@ -33,7 +34,10 @@ class _AttachOnImport:
         if name == "torch.distributed" and not self._has_attached:
             self._has_attached = True
             try:
-                __import__("cclmatrix.ranks.attach.agent", fromlist=["attach"]).attach()
+                if self._is_watched:
+                    __import__("cclmatrix.ranks.attach.agent", fromlist=["attach"]).attach()
+                else:  # only shaken
+                    __import__("cclmatrix.ranks.watch.hooks", fromlist=["install"]).install()
             except Exception as error:  # a Python before 3.10, say
                 message = ["cclmatrix: cannot watch ", sys.executable, ": ", repr(error), "\n"]
                 sys.stderr.write("".join(message))
@@ -55,7 +59,8 @@ def _run_next_sitecustomize() -> None:
 
 
 _share_gpus()
-if "CCL_WATCHER" in os.environ and not any(hasattr(f, "is_cclmatrix_hook") for f in sys.meta_path):
+_is_wanted = "CCL_WATCHER" in os.environ or "CCL_SHAKE" in os.environ
+if _is_wanted and not any(hasattr(finder, "is_cclmatrix_hook") for finder in sys.meta_path):
     sys.meta_path.insert(0, _AttachOnImport())  # type: ignore[arg-type]
 if __name__ == "sitecustomize":
     _run_next_sitecustomize()

@@ -8,7 +8,7 @@ import pdb  # noqa: F401  (pytest would import it in each rank)
 import sys
 import threading
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +17,20 @@ from _pytest.runner import runtestprotocol
 
 from cclmatrix.ranks.inside.world import World
 from cclmatrix.ranks.watch.failures import is_peer_error
+from cclmatrix.testing.collection import OneTestCollector
 from cclmatrix.testing.invocation import NO_AUTOLOAD, PytestInvocation
 from cclmatrix.testing.marker import WORLD
+from cclmatrix.testing.rank_coverage import start_coverage
 from cclmatrix.testing.reports import names_in_file
 
 # The fork server imports this module, so the plugins are loaded once for all ranks and tests.
 _INVOCATION = PytestInvocation.from_environment()
 _CONFIG = _INVOCATION.load_plugins()
+_PRELOAD_WARNINGS = _INVOCATION.import_preload()
 
 # A rank that leaves the test early may have peers that wait for it, or a teardown that waits for
-# them. It has sent its report by then, so after this many seconds it ends the world.
+# them. It has sent its report by then, so after this many seconds it exits. After a failure that
+# ends the world. After a skip the others go on, since one of them may yet fail.
 _TEARDOWN_GRACE = 5.0
 _PEER_GRACE = 2.0
 
@@ -55,14 +59,21 @@ def main(
     search_path: Sequence[str],
     file: str,
     names: Sequence[str],
+    definition: Sequence[str],
+    coverage: dict[str, Any] | None,
     tmp_path: str,
     scratch: str,
 ) -> None:
     os.chdir(_INVOCATION.folder)
     sys.path[:] = search_path
-    session = _OneTest(world, list(names), Path(tmp_path))
+    if _PRELOAD_WARNINGS and world.rank == 0:
+        world.send({"preload": _PRELOAD_WARNINGS})
+    world.give_way_to_own_group()
+    session = _OneTest(world, list(names), Path(tmp_path), start_coverage(coverage))
     plugins = _CONFIG.pluginmanager
     plugins.register(session)
+    if definition:
+        plugins.register(OneTestCollector(definition, names[-1]))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(NO_AUTOLOAD, "1")  # they are loaded; looking for them again is slow
         _CONFIG.hook.pytest_cmdline_parse(pluginmanager=plugins, args=list(_INVOCATION.arguments))
@@ -81,22 +92,26 @@ def main(
             + ("" if session.item else " Test ids must be the same in every process.")
         )
     if session.left_early:
-        _exit_after(_PEER_GRACE)
+        _exit_after(_PEER_GRACE, status=int(session.has_failed))
 
 
-def _exit_after(seconds: float) -> threading.Timer:
-    timer = threading.Timer(seconds, os._exit, [1])
+def _exit_after(seconds: float, status: int) -> threading.Timer:
+    timer = threading.Timer(seconds, os._exit, [status])
     timer.daemon = True
     timer.start()
     return timer
 
 
 class _OneTest:
-    def __init__(self, world: World, names: list[str], tmp_path: Path) -> None:
+    def __init__(
+        self, world: World, names: list[str], tmp_path: Path, save_coverage: Callable[[], None]
+    ) -> None:
         self.peer_error: BaseException | None = None
         self.item: pytest.Item | None = None
         self.has_finished = False
         self.left_early = False
+        self.has_failed = False
+        self._save_coverage = save_coverage
         self._world = world
         self._names = names
         self._tmp_path = tmp_path
@@ -146,6 +161,8 @@ class _OneTest:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         report = (yield).get_result()
+        if call.excinfo or call.when == "teardown":  # this rank may not live to see its exit
+            self._save_coverage()
         if call.excinfo and is_peer_error(call.excinfo.value):
             self.peer_error = self.peer_error or call.excinfo.value
         elif not self.peer_error:  # what follows a peer's loss is not this rank's fault
@@ -153,7 +170,7 @@ class _OneTest:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_teardown(self) -> Generator[None, Any, None]:
-        timer = _exit_after(_TEARDOWN_GRACE) if self.left_early else None
+        timer = _exit_after(_TEARDOWN_GRACE, status=1) if self.has_failed else None
         yield
         if timer:
             timer.cancel()
@@ -169,6 +186,7 @@ class _OneTest:
     def _send(self, report: pytest.TestReport, *, raised: bool) -> None:
         if report.when != "teardown" or raised:
             self.left_early = raised or (self.left_early and report.when != "call")
+        self.has_failed |= raised and report.failed
         fields = _CONFIG.hook.pytest_report_to_serializable(config=_CONFIG, report=report)
         self._world.send({"report": _plain(fields), "raised": raised})
 

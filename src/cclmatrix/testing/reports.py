@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import pytest
 
 from cclmatrix.ranks.diagnosis.wording import RankNames
 from cclmatrix.ranks.outcome import Diagnosis
 
-_CAUSED_BY_LEAVING = ("exit", "hang", "mismatch")  # what a rank causes by leaving a test early
+# What a rank causes by leaving a test early. Only a failure also explains a mismatch.
+_CAUSED_BY_LEAVING = ("exit", "hang")
 
 
 def names_in_file(item: pytest.Item) -> list[str]:
     """What identifies a test in any process. Plugins rewrite node ids."""
+    return [node.name for node in nodes_in_file(item)]
+
+
+def nodes_in_file(item: pytest.Item) -> list[Any]:
     chain = item.listchain()
     file = max(index for index, node in enumerate(chain) if isinstance(node, pytest.File))
-    return [node.name for node in chain[file + 1 :]]
+    return chain[file + 1 :]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +52,7 @@ class MergedReports:
         self._size = size
         self._reports: list[RankReport] = []  # as they came, so a cause is before its effects
         self._world_failure: str | None = None
+        self.cut_off: str | None = None  # a warning, if a skip kept other ranks from finishing
 
     def add(self, report: RankReport) -> None:
         # A rank's subtests report before it does. Only their failures outlive its own report.
@@ -57,19 +64,29 @@ class MergedReports:
         ] + [report]
 
     def conclude(self, diagnosis: Diagnosis | None) -> None:
-        """Keep the diagnosis, unless it only says that a rank left after reporting its failure."""
+        """Keep the diagnosis, unless it only says that a rank left after reporting why."""
         left_early = {each.rank for each in self._reports if each.raised}
+        failed = {each.rank for each in self._reports if each.has_failed}
         finished = {each.rank for each in self._reports if each.report.when == "teardown"}
         if not diagnosis:
             if exited := set(range(self._size)) - finished:
                 self._world_failure = (
                     f"{RankNames(())(exited)} exited with status 0 during the test"
                 )
-        elif diagnosis.kind not in _CAUSED_BY_LEAVING or left_early.isdisjoint(diagnosis.culprits):
+        elif diagnosis.kind in (*_CAUSED_BY_LEAVING, "mismatch") and failed & {*diagnosis.culprits}:
+            pass
+        elif diagnosis.kind in _CAUSED_BY_LEAVING and set() < {*diagnosis.culprits} <= left_early:
+            if waiting := set(range(self._size)) - finished - left_early:
+                self.cut_off = (
+                    f"{RankNames(())(waiting)} did not finish the test, because "
+                    f"{RankNames(())(diagnosis.culprits)} left it early with a skip or an xfail"
+                )
+        else:
             self._world_failure = "\n".join(filter(None, [diagnosis.text, diagnosis.traceback]))
-        if any(each.has_failed and each.report.when == "call" for each in self._reports):
-            # One rank's skip during setup would otherwise end the test before this phase.
-            self._reports = [each for each in self._reports if not each.report.skipped]
+        # One rank's skip during setup would otherwise end the test before a graver call phase.
+        calls = [each.severity for each in self._reports if each.report.when == "call"]
+        gravest = max(calls, default=0)
+        self._reports = [each for each in self._reports if not 0 < each.severity < gravest]
 
     @property
     def unexplained(self) -> str | None:
@@ -95,7 +112,8 @@ class MergedReports:
         if hasattr(shown.report, "wasxfail"):
             report.wasxfail = shown.report.wasxfail
         if isinstance(report.longrepr, list):
-            report.longrepr = tuple(report.longrepr)  # a skip's place and reason, through JSON
+            file, line, reason = report.longrepr  # a skip's, through JSON
+            report.longrepr = (file, line, f"{reason} ({self.cut_off})" if self.cut_off else reason)
         report.user_properties += shown.report.user_properties
         report.sections += shown.report.sections
         if shown.has_failed:

@@ -26,8 +26,10 @@ from cclmatrix.ranks.job import blind_spot_failure, forbid_retry, job_shares_gpu
 from cclmatrix.ranks.launcher import Launcher
 from cclmatrix.ranks.outcome import Outcome
 from cclmatrix.ranks.spec import AUTO, DEFAULT_TIMEOUT, Entry, Limits, Request, Setup
+from cclmatrix.testing.collection import definition_names
 from cclmatrix.testing.invocation import PytestInvocation
 from cclmatrix.testing.marker import MARKER, MarkerArguments, marker_arguments, seconds
+from cclmatrix.testing.rank_coverage import coverage_settings
 from cclmatrix.testing.reports import MergedReports, RankReport, names_in_file
 
 _RANK_MODULE = "cclmatrix.testing.rank"
@@ -41,15 +43,16 @@ class WorldRunner:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._launcher: Launcher | None = None
+        self._has_warned_of_preload = False
 
-    def launcher(self) -> Launcher:
+    def launcher(self, beside: Path | None = None) -> Launcher:
+        """`beside` is a test file, near which the modules of `ranks_preload` may be."""
         if not self._launcher:
-            env = PytestInvocation.of(self._config).environment()
-            if folders := self._config.getini("pythonpath"):  # for ranks_import and ranks_preload
+            env = PytestInvocation.of(self._config, beside).environment()
+            if folders := self._config.getini("pythonpath"):  # for ranks_import
                 search_path = [*map(str, folders), os.environ.get("PYTHONPATH")]
                 env["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
-            preload = (_RANK_MODULE, *self._config.getini("ranks_preload"))
-            self._launcher = Launcher(env=env, preload=preload, two_hash_seeds=True)
+            self._launcher = Launcher(env=env, preload=[_RANK_MODULE], two_hash_seeds=True)
         return self._launcher
 
     def take_over(self, item: pytest.Item) -> None:
@@ -81,6 +84,7 @@ class WorldRunner:
     def _run_on_ranks(self, item: pytest.Item) -> None:
         try:
             marker = marker_arguments(item)
+            self.launcher(beside=item.path)
             limits = self._limits_for(marker)
             call = self._run(item, self._setup_for(marker), limits)
         except CannotRunHere as error:
@@ -136,6 +140,8 @@ class WorldRunner:
                 "search_path": [str(folder) for folder in sys.path],
                 "file": str(item.path),
                 "names": names_in_file(item),
+                "definition": definition_names(item),
+                "coverage": coverage_settings(item),
                 "tmp_path": str(folders.mktemp(name)),
                 "scratch": str(scratch),
             },
@@ -154,6 +160,8 @@ class WorldRunner:
         if diagnosis := outcome.diagnosis or blind_spot_failure(outcome.blind_spots):
             forbid_retry(diagnosis.summary)
         merged.conclude(diagnosis)
+        if merged.cut_off:
+            self._warn_at_test(item, merged.cut_off)
         item.stash[_REPORTS] = merged
         if merged.ends_in_setup:
             _replay_output(outcome)
@@ -173,9 +181,13 @@ class WorldRunner:
                 config=self._config, data=event["report"]
             )
             merged.add(RankReport(rank=rank, report=report, raised=event["raised"]))
-            return
-        text, category_name, file, line = event["warning"]
-        self._warn(item, getattr(builtins, category_name)(text), file, line)
+        elif "warning" in event:
+            text, category_name, file, line = event["warning"]
+            self._warn(item, getattr(builtins, category_name)(text), file, line)
+        elif not self._has_warned_of_preload:
+            self._has_warned_of_preload = True
+            for text in event["preload"]:
+                self._warn_at_test(item, text)
 
     def _report_notes(self, item: pytest.Item, outcome: Outcome) -> None:
         """As warnings, and as properties, which JUnit XML and JSON reports carry."""
@@ -184,7 +196,10 @@ class WorldRunner:
         for name, texts in (("blind_spots", outcome.blind_spots), ("warnings", outcome.warnings)):
             for text in texts:
                 item.user_properties.append((name, text))
-                self._warn(item, RuntimeWarning(text), str(item.path), (item.location[1] or 0) + 1)
+                self._warn_at_test(item, text)
+
+    def _warn_at_test(self, item: pytest.Item, text: str) -> None:
+        self._warn(item, RuntimeWarning(text), str(item.path), (item.location[1] or 0) + 1)
 
     def _warn(self, item: pytest.Item, message: Warning, file: str, line: int) -> None:
         warning = warnings.WarningMessage(message, type(message), file, line)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import os
-import time
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -22,6 +22,7 @@ from cclmatrix.ranks.link import Outbox
 from cclmatrix.ranks.spec import Setup
 from cclmatrix.ranks.watch.calls import SYNCHRONIZE
 from cclmatrix.ranks.watch.recorder import RECORDER
+from cclmatrix.ranks.watch.slow_store import SlowStore
 
 _TORCH_TIMEOUT_MARGIN = timedelta(minutes=30)  # the supervisor's timeout comes first
 
@@ -89,6 +90,18 @@ class World:
         if dist.is_initialized():
             dist.destroy_process_group()
 
+    def give_way_to_own_group(self) -> None:
+        """Close the default group that we started if the program goes on to start its own."""
+        ours, next_hook = weakref.ref(dist.group.WORLD), RECORDER.before_init
+
+        def before_init(given: dict[str, Any]) -> None:
+            if dist.is_initialized() and dist.group.WORLD is ours():
+                self.close()
+            if next_hook:
+                next_hook(given)
+
+        RECORDER.before_init = before_init
+
     def send(self, event: Any) -> None:
         """Hand a JSON value to the supervisor's `on_event`."""
         self._outbox.send({"type": "event", "value": event})
@@ -100,7 +113,7 @@ class World:
     def _start(self, skew: float) -> None:
         store: Store = PrefixStore(f"world/{next(self._prefixes)}", self.store)
         # Torch holds only the C++ half of a store written in Python.
-        self._group_store = _SlowStore(store, skew) if skew else store
+        self._group_store = SlowStore(store, skew) if skew else store
         dist.init_process_group(
             self.setup.torch_backend,
             store=self._group_store,
@@ -139,42 +152,3 @@ def _take_device(kind: str, local_rank: int) -> torch.device:
 def _drain(device: torch.device) -> None:
     if device.type != "cpu":
         torch.get_device_module(device).synchronize(device)
-
-
-class _SlowStore(Store):
-    """Makes one rank the last to connect."""
-
-    def __init__(self, store: Store, delay: float) -> None:
-        super().__init__()
-        self._store = store
-        self._delay = delay
-
-    def get(self, key: str) -> bytes:
-        time.sleep(self._delay)
-        return self._store.get(key)
-
-    def set(self, key: str, value: Any) -> None:
-        self._store.set(key, value)
-
-    def add(self, key: str, value: int) -> int:
-        return self._store.add(key, value)
-
-    def wait(self, keys: list[str], *timeout: Any) -> None:
-        self._store.wait(keys, *timeout)
-
-    def check(self, keys: list[str]) -> bool:
-        return self._store.check(keys)
-
-    def compare_set(self, key: str, expected_value: str, desired_value: str) -> bytes:
-        return self._store.compare_set(key, expected_value, desired_value)
-
-    def delete_key(self, key: str) -> bool:
-        return self._store.delete_key(key)
-
-    def num_keys(self) -> int:
-        return self._store.num_keys()
-
-    deleteKey, getNumKeys = delete_key, num_keys  # C++ looks these two up by its own names
-
-    def clone(self) -> Store:
-        return self

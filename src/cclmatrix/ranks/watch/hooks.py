@@ -11,9 +11,10 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from cclmatrix.ranks.watch import collectives, life_cycle, suites, threads, torch_api
+from cclmatrix.ranks.watch import collectives, life_cycle, shake, suites, threads, torch_api
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
 from cclmatrix.ranks.watch.recorder import RECORDER
+from cclmatrix.startup import SHAKE_VARIABLE
 
 
 @functools.cache  # once in a process and its forks
@@ -29,6 +30,9 @@ def install() -> None:
 
 
 def _wrap(c10d: ModuleType) -> None:
+    if seed := os.environ.get(SHAKE_VARIABLE):
+        with BLIND_SPOTS.guard("shake"):
+            shake.wrap(c10d, seed)
     with BLIND_SPOTS.guard("wrap torch's collectives"):
         collectives.wrap(c10d)
     with BLIND_SPOTS.guard("wrap the functions that make and destroy groups"):
