@@ -32,6 +32,7 @@ def then_always(
         yield
     except CclmatrixError as error:
         failure = error
+        shell.github_steps.has_failed = True
     extra_seconds = EXTRA_SECONDS
     if scripts and not failure:
         lock_writer.begin("always")

@@ -14,6 +14,7 @@ from cclmatrix.backends import BACKEND_VARIABLES
 from cclmatrix.errors import CannotRunHere, CclmatrixError, CheckFailed
 from cclmatrix.jobs.always import then_always
 from cclmatrix.jobs.compiler_cache import CompilerCache
+from cclmatrix.jobs.github_variables import github_variables
 from cclmatrix.jobs.host import preflight, slurm
 from cclmatrix.jobs.host.machine import LocalMachine
 from cclmatrix.jobs.install.environment import module_command
@@ -252,6 +253,7 @@ def _initial_env(context: RunContext) -> dict[str, str]:
         "CCL_TOOLKIT_VERSION": job.toolkit.version if job.toolkit else "",
         "CCL_ARTIFACTS": str(paths.received),
         "CCL_OUTPUT": str(paths.output),
+        **github_variables(context),
         **variables.public,
         **variables.secret,
     }

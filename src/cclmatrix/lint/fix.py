@@ -70,7 +70,7 @@ def _fix_file(
     if not grants:
         return
     try:
-        write_atomically(path, _encoded_like(path.read_bytes(), new))
+        write_atomically(path, encoded_like(path.read_bytes(), new))
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}.") from None
     for job, block in grants.items():
@@ -80,7 +80,7 @@ def _fix_file(
             report("  It had the default token. If it wrote with that, add those scopes too.")
 
 
-def _encoded_like(original: bytes, text: str) -> bytes:
+def encoded_like(original: bytes, text: str) -> bytes:
     """`text` with the byte-order mark and the encoding of `original`."""
     mark = original[: len("".encode(json.detect_encoding(original)))]
     return mark + text.encode(json.detect_encoding(original[len(mark) :]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from cclmatrix.backends import BACKENDS, GLOO, Backend
@@ -15,6 +16,7 @@ from cclmatrix.matrix.conditions import check_conditions, condition_of, events_o
 from cclmatrix.matrix.due import can_be_due
 from cclmatrix.matrix.needs import StageNeed, in_order_of_need, inherit, raw_job_needs, why_disabled
 from cclmatrix.matrix.plan import (
+    TEST_INFRA_ARTIFACTS,
     Condition,
     GitHubValue,
     Job,
@@ -27,6 +29,7 @@ from cclmatrix.matrix.plan import (
 )
 from cclmatrix.matrix.project_model import ProjectSpec
 from cclmatrix.matrix.runners import container_on, image_version
+from cclmatrix.matrix.scripts import ScriptMerger
 from cclmatrix.matrix.section import Faults
 from cclmatrix.matrix.stages import resources_of, stages_of
 from cclmatrix.matrix.targets import (
@@ -50,6 +53,7 @@ from cclmatrix.retry import RetryPolicy
 
 @dataclass(frozen=True, kw_only=True)
 class Project:
+    root: Path
     spec: ProjectSpec
     runners: Mapping[str, Runner]
     logins: Mapping[str, Login]  # by registry
@@ -239,7 +243,7 @@ class _Expander:
         )
 
     def _job(self, name: str, stage: StageSpec, target: Target, needs: Sequence[StageNeed]) -> Job:
-        faults, project, retry = self.faults, self.project, self.project.retry
+        faults, project = self.faults, self.project
         # When it runs follows from the target's own variant, even if the stage replaces that.
         deciding = self._layers(stage, target)
         target = replace(target, variant=stage.variant or target.variant)
@@ -257,6 +261,7 @@ class _Expander:
         # The outer layers' packages are for the targets, and a `once` stage may have no torch.
         with_packages = conditional if stage.once and not target.indexes else stack
         caches = [cache for layer in stack for cache in layer.cache]
+        scripts = ScriptMerger(root=project.root, retry=project.retry, layers=stack, faults=faults)
         job = Job(
             id=f"{name}-{self.name}" + ("" if stage.once else f"-{target.id_suffix}"),
             workflow=self.name,
@@ -277,11 +282,11 @@ class _Expander:
             variant=target.variant if target.variant != DEFAULT_VARIANT else None,
             container=container_on(runner_spec, target, vendor, project.logins, faults),
             env=layers.merged_env(stack, self._input_defaults()),
-            prepare=layers.merged_scripts(stack, "prepare", retry),
-            setup=layers.merged_scripts(stack, "setup", retry),
+            prepare=scripts.merged(stack, "prepare"),
+            setup=scripts.merged(stack, "setup"),
             smoke=resources.smoke,
-            run=layers.merged_scripts([stage], "run", retry),
-            always=layers.merged_scripts(stack[::-1], "always", retry),
+            run=scripts.merged([stage], "run"),
+            always=scripts.merged(stack[::-1], "always"),
             watch=bool(stage.watch),
             watch_timeout=stage.watch.timeout if stage.watch else None,
             needs=tuple(need.id for need in needed),
@@ -309,6 +314,7 @@ class _Expander:
             first=layers.merged_steps(stack, "first", target),
             before=layers.merged_steps(stack, "before", target),
             after=layers.merged_steps(stack, "after", target),
+            github=layers.merged_github_keys(stack),
         )
         self._check(job, stage, needed)
         self._check_what_it_reads(job, condition_of(deciding, ()))
@@ -334,6 +340,17 @@ class _Expander:
                 f"`packages` come from torch's index, and `torch: {job.torch.request}` has none."
             )
             faults.refuse(job.place, cause)
+        on_test_infra = job.runner.executor != "plain"
+        for key in job.github:
+            if key not in ("concurrency", "strategy") and (key == "with") != on_test_infra:
+                cause = f"`github` cannot set `{key}` on the executor {job.runner.executor}."
+                faults.refuse(stage.place("github"), cause)
+        if "strategy" in job.github and job.artifacts:
+            cause = "the rows of a `strategy` are one job here, so they cannot have `artifacts`."
+            faults.refuse(stage.place("artifacts"), cause)
+        if TEST_INFRA_ARTIFACTS in job.artifacts and not on_test_infra:
+            cause = f"only a test-infra executor has {TEST_INFRA_ARTIFACTS}."
+            faults.refuse(stage.place("artifacts"), cause)
         if job.extras and not job.once and not any(need.artifacts for need in needed):
             faults.missing(
                 stage.place("extras"), "`extras` needs a stage in `needs` with `artifacts`."

@@ -10,14 +10,13 @@ from cclmatrix.backends import BACKEND_VARIABLES, ONECCL_BACKENDS
 from cclmatrix.errors import Place
 from cclmatrix.matrix import raw, testinfra
 from cclmatrix.matrix.caches import check_cache
-from cclmatrix.matrix.plan import Checkout, Executor, GitHubValue, Script, Yaml
+from cclmatrix.matrix.plan import Checkout, Executor, GitHubValue, Yaml
 from cclmatrix.matrix.project_model import RunnerSpec
 from cclmatrix.matrix.runners import with_placeholders_filled
 from cclmatrix.matrix.section import Faults
 from cclmatrix.matrix.targets import Target
 from cclmatrix.matrix.values import normalized
-from cclmatrix.matrix.workflow_model import ConditionalSpec, EnvSpec, LayerSpec, ScriptSpec
-from cclmatrix.retry import RetryPolicy
+from cclmatrix.matrix.workflow_model import ConditionalSpec, EnvSpec, LayerSpec
 
 _SET_BY_THE_JOB = ("CCL_JOB", "CCL_RANKS", "CCL_ARTIFACTS", "CCL_OUTPUT")
 _SOURCES = ("value", "var", "secret", "input", "expression")
@@ -30,9 +29,16 @@ def check_layer(layer: LayerSpec, faults: Faults) -> None:
         _check_variable(name, entry, layer.place("env", name), faults)
     for key in ("prepare", "setup", "run", "always"):
         for position, script in enumerate(getattr(layer, key, ())):
+            if "run" not in script.model_fields_set and not script.uses and script.is_complete:
+                faults.refuse(layer.place(key, position), "the key 'run' is missing.")
+            elif script.uses and len(script.model_fields_set) > 1:
+                faults.refuse(layer.place(key, position), "`uses` takes no other key here.")
             if "${{" in script.run:
                 cause = "'${{' stays text in a script. Pass the value through `env`."
                 faults.warn(layer.place(key, position), cause)
+            evaluated = {"if": script.if_, "working-directory": script.working_directory}
+            raw.check_script({**evaluated, "env": {**script.env}}, layer, (key, position), faults)
+    raw.check_github_keys(layer.github, layer, faults)
     for key in ("first", "before", "after"):
         for position, step in enumerate(getattr(layer, key)):
             raw.check_step(step, layer, (key, position), faults)
@@ -115,18 +121,8 @@ def merged_permissions(layers: Sequence[LayerSpec]) -> dict[str, str]:
     }
 
 
-def merged_scripts(
-    layers: Sequence[LayerSpec], key: str, policy: RetryPolicy
-) -> tuple[Script, ...]:
-    specs: list[ScriptSpec] = [spec for layer in layers for spec in getattr(layer, key)]
-    return tuple(
-        Script(
-            text=s.run,
-            retry=s.retry.over(policy) if s.retry else None,
-            retry_on=s.retry.on if s.retry else (),
-        )
-        for s in specs
-    )
+def merged_github_keys(layers: Sequence[LayerSpec]) -> dict[str, Yaml]:
+    return {key: value for layer in layers for key, value in layer.github.items()}
 
 
 def merged_steps(

@@ -35,7 +35,7 @@ def load_plan(start: Path | None = None) -> Plan:
     files = _files_by_stem(root, faults)
     project_file = files.pop(PROJECT_STEM)
     spec = _read(ProjectSpec, project_file, faults)
-    project = spec and _project(spec, faults)
+    project = spec and _project(root, spec, faults)
     if not files:
         cause = (
             f"no jobs at all: each other file in {MATRIX_FOLDER}/ is a workflow, and there is none."
@@ -95,7 +95,7 @@ def _read(model: type[S], path: Path, faults: Faults) -> S | None:
     return spec
 
 
-def _project(spec: ProjectSpec, faults: Faults) -> Project:
+def _project(root: Path, spec: ProjectSpec, faults: Faults) -> Project:
     if re.fullmatch(r"cclmatrix\s*(\[.*\])?", spec.tool, re.IGNORECASE):
         faults.refuse(
             spec.place("tool"),
@@ -113,6 +113,7 @@ def _project(spec: ProjectSpec, faults: Faults) -> Project:
         )
     runners = {name: read_runner(name, runner, faults) for name, runner in spec.runners.items()}
     return Project(
+        root=root,
         spec=spec,
         runners=runners,
         logins={

@@ -20,6 +20,9 @@ Yaml = None | bool | int | float | str | list["Yaml"] | dict[str, "Yaml"]
 
 DEFAULT_INDEX = "default"  # stands for pip's own configuration
 EMPTY_SHARD_FILE = "empty-shard"  # in $CCL_OUTPUT, of a shard that ran no test
+SCRIPTS_STEP = "scripts"  # the id of the generated step that runs a job's scripts
+# As a pattern of `artifacts`: whatever test-infra's callees upload.
+TEST_INFRA_ARTIFACTS = "$RUNNER_ARTIFACT_DIR"
 TORCH_CHANNELS = ("stable", "test", "nightly")
 FOR_A_BASE_BRANCH = ("pull_request", "merge_group")
 _SECRET = re.compile(r"(?<![\w.'-])(secrets\b|github\W+token\b)", re.IGNORECASE)
@@ -143,6 +146,15 @@ class Script:
     text: str
     retry: RetryPolicy | None = None  # only where the user marked it
     retry_on: tuple[str, ...] = ()  # regular expressions for its output; none is any failure
+    name: str = ""
+    condition: str = ""  # a GitHub expression, evaluated when the script's turn comes
+    continue_on_error: bool = False
+    # With a shell it runs as a GitHub step does. Only then can it have the fields below.
+    shell: str | None = None
+    id: str = ""
+    working_directory: str = ""  # this and the values of `env` may hold expressions
+    env: Mapping[str, str] = field(default_factory=dict)
+    timeout: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -294,6 +306,7 @@ class Job:
     first: tuple[Mapping[str, Yaml], ...] = ()  # raw GitHub steps
     before: tuple[Mapping[str, Yaml], ...] = ()
     after: tuple[Mapping[str, Yaml], ...] = ()
+    github: Mapping[str, Yaml] = field(default_factory=dict)  # keys for the generated job
 
     @property
     def group(self) -> str:
@@ -304,6 +317,15 @@ class Job:
     def unsharded_id(self) -> str:
         """The nox session that runs this job and the other shards of its target."""
         return self.id.removesuffix(self.shard.id_suffix) if self.shard else self.id
+
+    @property
+    def scripts(self) -> tuple[Script, ...]:
+        return (*self.prepare, *self.setup, *self.run, *self.always)
+
+    @property
+    def has_own_upload_name(self) -> bool:
+        inputs = self.github.get("with")
+        return isinstance(inputs, dict) and "upload-artifact" in inputs
 
     @property
     def raw_steps(self) -> tuple[Mapping[str, Yaml], ...]:

@@ -30,6 +30,11 @@ KeyPath = tuple[str | int, ...]
 JOB_CONTEXTS = ("github", "vars", "inputs", "needs")
 _STEP_IF_CONTEXTS = (*JOB_CONTEXTS, "env", "job", "matrix", "runner", "steps", "strategy")
 ALL_CONTEXTS = (*_STEP_IF_CONTEXTS, "secrets")
+_SCRIPT_CONTEXTS = ("env", "steps", "github", "runner", "job")
+_OVERRIDABLE_KEYS = (
+    *("runs-on", "container", "services", "environment", "concurrency", "timeout-minutes"),
+    *("continue-on-error", "strategy", "env", "with"),
+)
 _STATUS_FUNCTIONS = ("always", "success", "failure", "cancelled")
 _STEP_KEYS = (
     *("name", "id", "if", "uses", "with", "run", "shell", "env"),
@@ -127,6 +132,35 @@ def check_permissions(
         elif level not in SCOPES[scope]:
             cause = f"`{scope}` takes {' or '.join(SCOPES[scope][1:])}, not '{level}'."
             faults.refuse(owner.place(*path, scope), cause)
+
+
+def check_script(keys: Mapping[str, Yaml], owner: Section, path: KeyPath, faults: Faults) -> None:
+    """A script's own keys are evaluated by the job runner, which knows less than GitHub."""
+    for name, value in keys.items():
+        if isinstance(value, dict):
+            check_script(value, owner, (*path, name), faults)
+        elif value:
+            is_condition = name == "if" and path[-1] != "env"
+            parts = (parse_condition if is_condition else parse_template)(str(value))
+            _check_parts(parts, _SCRIPT_CONTEXTS, owner, (*path, name), faults)
+
+
+def check_github_keys(keys: Mapping[str, Yaml], owner: Section, faults: Faults) -> None:
+    for name, value in keys.items():
+        if name not in _OVERRIDABLE_KEYS:
+            hint = (
+                did_you_mean(name, _OVERRIDABLE_KEYS)
+                or f" It takes {', '.join(_OVERRIDABLE_KEYS)}."
+            )
+            faults.refuse(
+                owner.place("github", name, "[key]"), f"`github` has no key '{name}'.{hint}"
+            )
+        elif name == "env" and value != "inherit":
+            cause = "this can only be `inherit`, which gives raw steps the job's `env`."
+            faults.refuse(owner.place("github", name), cause)
+        elif name == "with" and not isinstance(value, dict):
+            faults.refuse(owner.place("github", name), "expected a mapping of the callee's inputs.")
+    check_expressions(dict(keys), owner, ("github",), faults)
 
 
 def check_expressions(data: Yaml, owner: Section, path: KeyPath, faults: Faults) -> None:

@@ -96,7 +96,8 @@ def what_callee_cannot_do(job: Job, needed: list[Job]) -> Iterator[str]:
         yield f"{executor} sets its own `permissions`, so the job would not get `{extra[0][0]}`."
     for name, value in job.env.items():
         if isinstance(value, GitHubValue) and value.context == "expression":
-            cause = why_github_refuses(parse_expression(value.name), JOB_CONTEXTS, in_an_if=False)
+            contexts = (*JOB_CONTEXTS, *("matrix", "strategy") * ("strategy" in job.github))
+            cause = why_github_refuses(parse_expression(value.name), contexts, in_an_if=False)
             if cause or value.is_secret:
                 why = cause or "Use `secret`."
                 yield f"{executor} cannot be given the `expression` of {name}. {why}"

@@ -14,6 +14,7 @@ from cclmatrix.matrix.plan import Cancel, IfNeeds
 from cclmatrix.matrix.section import Section
 from cclmatrix.matrix.trigger_model import Event, OnSpec, RuleSpec, StepExpression
 from cclmatrix.matrix.values import (
+    Constant,
     Duration,
     Index,
     Line,
@@ -144,16 +145,34 @@ class EnvSpec(Section):
         return {} if value is None else {"value": value}
 
 
+def _shell(shell: str) -> str:
+    if shell not in ("bash", "sh", "python", "none") and "{0}" not in shell:
+        raise ValueError(f"'{shell}' is not bash, sh, python, none or a command that holds {{0}}.")
+    return shell
+
+
+ShellCommand = Annotated[Constant, AfterValidator(_shell)]
+
+
 class ScriptSpec(Section):
-    """Bash, run with -euo pipefail."""
+    """Bash, run with -euo pipefail. With a `shell`, it runs as a step of GitHub's does."""
 
     shorthand_types: ClassVar[tuple[str, ...]] = ("string", "boolean")
 
-    run: Text
+    run: Text = ""
+    uses: Annotated[str, matching(r"\./(?!.*\.\.).*", "a local action, such as ./ci/setup")] = ""
     retry: Annotated[
         ScriptRetrySpec | None,
         BeforeValidator(_retry, json_schema_input_type=ScriptRetrySpec | bool | int | None),
     ] = None
+    name: Constant = ""
+    if_: Text = Field("", description="A GitHub expression over env, steps, github and runner.")
+    continue_on_error: bool = False
+    shell: ShellCommand | None = None
+    id: Annotated[str, matching(r"[A-Za-z_][\w-]*", "an id: use letters, digits, '_' and '-'")] = ""
+    working_directory: Line = ""
+    env: dict[Constant, Text] = Field({}, description="Variables for this script alone.")
+    timeout: Timeout | None = None
 
     @classmethod
     def from_shorthand(cls, value: object) -> dict[str, object]:
@@ -231,6 +250,8 @@ class LayerSpec(Section):
     before: OneOrMany[Step] = Field((), description="GitHub steps before the job's own.")
     after: OneOrMany[Step] = Field((), description="GitHub steps after the job's own.")
     checkout: CheckoutSpec | None = None
+    shell: ShellCommand | None = Field(None, description="Runs each script as a GitHub step.")
+    github: dict[Line, RawYaml] = Field({}, description="Keys of the generated job, as written.")
     cache: OneOrMany[CacheSpec] = Field((), description="What is kept between runs.")
     permissions: dict[Keyword, Keyword] = Field({}, description="Added to the derived ones.")
 

@@ -28,13 +28,17 @@ def init_project(backends: Sequence[str], tool: str | None) -> None:
     tool = tool or ("" if existing else installed_from(root))
     for line in write_starter(root, backends, tool):
         console.say(line)
+    warn_of_local_tool(tool)
+    where = "" if root == here else f" in {root}"
+    console.say(f"\nNext{where}: nox -s generate test-{backends[0]}")
+
+
+def warn_of_local_tool(tool: str) -> None:
     if "file://" in tool:
         console.warn(
             "`tool` in matrix/project.yaml names a path on this machine. Before you push, make it "
             "a git URL with a commit, or the path of a wheel in the repository."
         )
-    where = "" if root == here else f" in {root}"
-    console.say(f"\nNext{where}: nox -s generate test-{backends[0]}")
 
 
 def write_starter(root: Path, backends: Sequence[str], tool: str) -> Iterator[str]:
@@ -48,11 +52,16 @@ def write_starter(root: Path, backends: Sequence[str], tool: str) -> Iterator[st
             template = Template((BUILTIN_TEMPLATES / "starter" / f"{stem}.yaml").read_text("utf-8"))
             text = template.safe_substitute(tool=quoted(tool), output=_output_line(root, stem))
             yield _create(root, f"{MATRIX_FOLDER}/{stem}.yaml", text)
-        for kind in MODELS:
-            yield _create(root, f"{MATRIX_FOLDER}/schema/{kind}.json", schema_text(kind))
-        yield _hook_into_noxfile(root)
+        yield from write_project_files(root)
     except OSError as error:
         raise BadInput(f"cannot write {error.filename}: {error.strerror}.") from None
+
+
+def write_project_files(root: Path) -> Iterator[str]:
+    """The schemas, and the noxfile's two lines. Yields a line about each file."""
+    for kind in MODELS:
+        yield _create(root, f"{MATRIX_FOLDER}/schema/{kind}.json", schema_text(kind))
+    yield _hook_into_noxfile(root)
 
 
 def _output_line(root: Path, stem: str) -> str:

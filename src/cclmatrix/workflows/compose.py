@@ -24,6 +24,7 @@ from cclmatrix.permissions.access import Deriver, JobAccess
 from cclmatrix.workflows import conditions, grants, limits, raw_jobs, triggers
 from cclmatrix.workflows.conditions import Formula, all_of, any_of
 from cclmatrix.workflows.jobview import BOOTSTRAP, job_values
+from cclmatrix.workflows.overrides import with_github_keys
 from cclmatrix.workflows.pins import Pinner
 from cclmatrix.workflows.results import NOT_CANCELLED, AnyJob, Results, key_of
 from cclmatrix.workflows.templates import OVERRIDES, Templates
@@ -338,6 +339,8 @@ class Composer:
     ) -> RenderedJob:
         """Permissions follow from the rendered steps, so an overridden template gets its own."""
         body = self._templates.render(template, **values).rstrip("\n")
+        if isinstance(job := values.get("job"), Job):
+            body = with_github_keys(body, job)
         override = Place(f"{OVERRIDES}/{template}")
         try:
             node = parse_yaml(body, f"the job {name}")

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from cclmatrix.gha.model import is_hosted
 from cclmatrix.matrix import testinfra
 from cclmatrix.matrix.caches import has_own_storage
-from cclmatrix.matrix.plan import Checkout, GitHubValue, Job, Plan, Yaml
+from cclmatrix.matrix.plan import SCRIPTS_STEP, Checkout, GitHubValue, Job, Plan, Yaml
 from cclmatrix.workflows.pins import Pinner
 from cclmatrix.workflows.yamltext import Evaluated
 
@@ -66,6 +66,7 @@ def job_values(
         # GitHub lists its own token in lower case, and every other secret in upper.
         "secrets": [n.lower() if n.upper() == "GITHUB_TOKEN" else n.upper() for n in secrets],
         "step_env": {name: value for name, value in step_env.items() if value},
+        "scripts_step": SCRIPTS_STEP * any(script.id for script in job.scripts),
         "first": [raw_step(step, pinner) for step in job.first],
         "before": [raw_step(step, pinner) for step in job.before],
         "after": [raw_step(step, pinner) for step in job.after],
@@ -77,7 +78,8 @@ def timeout_minutes(job: Job) -> int:
 
 
 def on_hosted_runner(job: Job) -> bool:
-    return not job.runner.group and all(map(is_hosted, job.runner.labels))
+    is_known = not job.runner.group and "runs-on" not in job.github
+    return is_known and all(map(is_hosted, job.runner.labels))
 
 
 def may_be_built_by_test_infra(image: str) -> bool:
@@ -97,7 +99,8 @@ def _default_inputs(job: Job) -> dict[str, Yaml]:
 def _artifact_name(job: Job) -> str:
     """Each attempt keeps its own results. Only a plain build replaces them, for its consumers."""
     replaces = job.artifacts and job.runner.executor == "plain"
-    return job.id if replaces else Evaluated(job.id + _ATTEMPT_SUFFIX)
+    row = "-row${{ strategy.job-index }}" * ("strategy" in job.github)
+    return job.id if replaces else Evaluated(job.id + row + _ATTEMPT_SUFFIX)
 
 
 def _caches(job: Job) -> Iterator[dict[str, object]]:

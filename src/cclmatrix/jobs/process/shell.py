@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from cclmatrix.errors import CheckFailed
+from cclmatrix.jobs.process.github_steps import GitHubSteps
 from cclmatrix.jobs.process.supervisor import CommandResult, JobSupervisor
 from cclmatrix.jobs.state.lock import StepTime
 from cclmatrix.matrix.plan import Script
@@ -42,6 +43,7 @@ class Shell:
         self.scratch = scratch
         self.times: list[StepTime] = []
         self.flaky: dict[str, list[str]] = {}  # how each script failed before it passed
+        self.github_steps = GitHubSteps(supervisor, root, scratch)
         self._on_output: Callable[[str], None] | None = None
         self._lost_exports: str | None = None  # the title of the script before, if so
         self._bash = shutil.which("bash") or "bash"  # found now: a script may change PATH
@@ -80,13 +82,43 @@ class Shell:
 
     def run_scripts(self, key: str, scripts: Sequence[Script], via: Sequence[str] = ()) -> None:
         """`via` is a command, such as srun, that runs the rest of its arguments elsewhere."""
-        for title, script in zip(numbered(key, len(scripts)), scripts, strict=True):
-            attempt = partial(self._run_script, title, script, via)
-            with self.step(title):
-                if script.retry:
-                    self._retry(title, script, attempt)
+        failure: CheckFailed | None = None
+        for number, script in zip(numbered(key, len(scripts)), scripts, strict=True):
+            title = f"{number}: {script.name}" if script.name else number
+            if not self.github_steps.is_due(script, self.env, after_failure=bool(failure)):
+                self.github_steps.record(script, "skipped")
+                if not failure:
+                    console.say(f"    {title} is skipped, since `{script.condition}` is false")
+                continue
+            try:
+                self._run_with_retries(title, script, via)
+                self.github_steps.record(script, "success")
+            except CheckFailed as error:
+                self.github_steps.record(script, "failure")
+                if script.continue_on_error or failure:
+                    console.warn(
+                        f"{title} failed{' too' * (not script.continue_on_error)}: {error}"
+                    )
                 else:
-                    attempt()
+                    failure = CheckFailed(f"'{script.name}': {error}") if script.name else error
+        if failure:
+            raise failure
+
+    def _run_with_retries(self, title: str, script: Script, via: Sequence[str]) -> None:
+        attempt = partial(self._run_step if script.shell else self._run_script, title, script, via)
+        with self.step(title):
+            if script.retry:
+                self._retry(title, script, attempt)
+            else:
+                attempt()
+
+    def _run_step(self, title: str, script: Script, via: Sequence[str]) -> None:
+        for line in script.text.splitlines():
+            console.say(f"$ {line}")
+        finished = self.github_steps.run(title, script, self.env, via, self._on_output)
+        self._add_secrets(self.env)
+        if finished.status:
+            raise CheckFailed(str(finished))
 
     def open_for_user(self, prompt: str) -> None:
         # The user's own start-up files might put another Python first.
@@ -133,7 +165,7 @@ class Shell:
             self.flaky[title] = failures
 
     def _run_script(self, title: str, script: Script, via: Sequence[str]) -> None:
-        path = self.scratch / f"{title.replace(' ', '-')}.sh"
+        path = self.scratch / f"{title.partition(':')[0].replace(' ', '-')}.sh"
         path.write_text(f"{self._saving_before_exit(script.text)}\n", encoding="utf-8")
         for line in script.text.splitlines():
             console.say(f"$ {line}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +17,7 @@ from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import InstalledTorch
 from cclmatrix.jobs.state.results import uploadable
 from cclmatrix.jobs.state.source import sha256_of
-from cclmatrix.matrix.plan import Job
+from cclmatrix.matrix.plan import TEST_INFRA_ARTIFACTS, Job
 from cclmatrix.records import (
     Commit,
     Document,
@@ -81,8 +82,27 @@ def wheels_before(context: RunContext) -> dict[Path, int]:
     return {
         path: path.stat().st_ctime_ns
         for pattern in context.job.artifacts
-        for _, path in matches(pattern, context.root, context.paths.state)
+        for path in _files_for(pattern, context).values()
         if path.suffix == ".whl"
+    }
+
+
+def runner_artifact_folder(context: RunContext) -> Path:
+    """test-infra's RUNNER_ARTIFACT_DIR, or the folder that stands for it in a local run."""
+    given = os.environ.get("RUNNER_ARTIFACT_DIR") if console.on_github() else None
+    return Path(given) if given else context.paths.output / "artifacts"
+
+
+def _files_for(pattern: str, context: RunContext) -> dict[str, Path]:
+    root, state = context.root, context.paths.state
+    if pattern != TEST_INFRA_ARTIFACTS:
+        return dict(matches(pattern, root, state))
+    own = matches("*", runner_artifact_folder(context), context.paths.scratch)
+    downloaded = tuple(f"{need.id}/" for need in context.needs)
+    return {
+        **{name: path for name, path in own if not name.startswith(downloaded)},
+        **dict(matches("dist/*.whl", root, state)),
+        **dict(matches("artifacts-to-be-uploaded/*", root, state)),
     }
 
 
@@ -91,7 +111,7 @@ def collect(
 ) -> None:
     chosen: dict[str, Path] = {}
     for pattern in context.job.artifacts:
-        found = dict(matches(pattern, context.root, context.paths.state))
+        found = _files_for(pattern, context)
         built = {n: p for n, p in found.items() if before.get(p) != p.stat().st_ctime_ns}
         if not built:
             earlier = [
@@ -113,6 +133,9 @@ def collect(
         copy = context.paths.results / _FOLDER / uploadable(name)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)
+        is_uploaded_too = path.is_relative_to(runner_artifact_folder(context))
+        if is_uploaded_too and not context.job.has_own_upload_name:
+            path.unlink()
         files[name] = ManifestFile(
             sha256=sha256_of(copy), executable=bool(copy.stat().st_mode & 0o100)
         )

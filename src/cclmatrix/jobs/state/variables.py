@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 from cclmatrix.backends import VENDORS
 from cclmatrix.errors import BadInput
+from cclmatrix.expressions.syntax import Lookup, parse_expression, subtrees
+from cclmatrix.gha.step_files import DEFAULT_VARIABLES
 from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.matrix.plan import GitHubValue, Job
@@ -45,12 +47,18 @@ def resolve_variables(job: Job, options: RunOptions) -> Variables:
     secret: dict[str, str] = {}
     missing = []
     pinned = options.pins.env if options.pins else {}
+    # Then GitHub has set them, and a raw step may have changed one through GITHUB_ENV.
+    is_set_already = console.on_github() and "env" in job.github
     for key, declared in job.env.items():
         if isinstance(declared, str):
-            public[key] = declared
+            public[key] = environ.get(key, declared) if is_set_already else declared
             continue
-        value = _from_github(key, declared) if console.on_github() else environ.get(key)
+        value = environ.get(key)
+        if console.on_github() and not (is_set_already and value is not None):
+            value = _from_github(key, declared)
         value = declared.local if value is None else value
+        if value is None and is_known_locally(declared):
+            continue  # the job works it out, once it knows its folders
         if value is None and key not in pinned:
             missing.append(
                 f"{key} is empty: on GitHub it is {declared.expression}. "
@@ -66,6 +74,13 @@ def resolve_variables(job: Job, options: RunOptions) -> Variables:
     }
     inherited = {name: value for name, value in environ.items() if name not in carriers}
     return Variables(inherited=inherited, public=public, secret=secret, missing=tuple(missing))
+
+
+def is_known_locally(value: GitHubValue) -> bool:
+    """Whether an expression reads only what a local run has too, such as `github.workspace`."""
+    lookups = [t for t in subtrees(parse_expression(value.expression)) if isinstance(t, Lookup)]
+    paths = ((t.base, *(getattr(key, "value", None) for key in t.keys)) for t in lookups)
+    return bool(lookups) and all(path in DEFAULT_VARIABLES for path in paths)
 
 
 def library_settings(env: Mapping[str, str]) -> dict[str, str]:
