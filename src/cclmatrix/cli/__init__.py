@@ -15,6 +15,7 @@ from cclmatrix.errors import BadInput, CclmatrixError
 from cclmatrix.report import console
 
 _COMMANDS = (
+    "import",
     "init",
     "generate",
     "list",
@@ -73,6 +74,7 @@ def main() -> None:
 
     \b
     Start with:
+      cclmatrix import           write a matrix from your workflows, or
       cclmatrix init             write a starter matrix and noxfile
       nox -s generate test-gloo  write the workflows, then run a job here
 

@@ -1,0 +1,448 @@
+"""Read a workflow as one flat list of jobs, with the local workflows that it calls inlined."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from cclmatrix.errors import BadFile, Place
+from cclmatrix.expressions.syntax import Constant, Lookup, Operation, Tree
+from cclmatrix.expressions.values import Partial
+from cclmatrix.gha.model import read_job
+from cclmatrix.gha.rows import matrix_rows
+from cclmatrix.importer import rewrite
+from cclmatrix.importer.rewrite import (
+    Data,
+    Keys,
+    NotImportable,
+    all_of,
+    any_of,
+    condition_of,
+    equals,
+    knowing,
+    listed,
+    lookup,
+    mapping,
+    paths_read_by,
+    rewritten,
+    text_of,
+    with_condition,
+)
+from cclmatrix.yamlfile import Mapping as MappingNode
+from cclmatrix.yamlfile import read_yaml
+
+WHOLE_ACTION = "whole-action"  # on an inlined step: the action's path, and its number of steps
+
+_SIMPLE_STEP_KEYS = {"name", "id", "run", "shell", "env", "working-directory"}
+_MAX_COPIES = 4  # of a called workflow, one for each row of its caller
+_MAX_DEPTH = 10  # GitHub's limit on calls within calls
+_EMPTY_BY_TYPE = {"boolean": False, "number": 0}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OldJob:
+    """A job in GitHub's syntax, with its workflow's `env`, `defaults` and `permissions` in it."""
+
+    key: str  # in lower case, and unique in the flat workflow
+    origins: tuple[tuple[str, str], ...]  # the file and the job's name, from the outermost caller
+    keys: Keys
+    notes: tuple[str, ...] = ()
+
+    @property
+    def needs(self) -> list[str]:
+        return [text_of(need).lower() for need in listed(self.keys.get("needs"))]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OldWorkflow:
+    path: str
+    keys: Keys
+    jobs: dict[str, OldJob]
+
+    @property
+    def events(self) -> Keys:
+        return events_of(self.keys)
+
+
+def events_of(workflow: Keys) -> Keys:
+    on = workflow.get("on")
+    return on if isinstance(on, dict) else dict.fromkeys(map(text_of, listed(on)))
+
+
+def jobs_of(workflow: Keys) -> dict[str, Keys]:
+    return {name: mapping(job) for name, job in mapping(workflow.get("jobs")).items()}
+
+
+def local_callee(job: Keys) -> str | None:
+    uses = text_of(job.get("uses"))
+    return posixpath.normpath(uses[2:]) if uses.startswith(("./", "$/")) else None
+
+
+def static_rows(job: Keys) -> list[Keys] | None:
+    """The rows of the job's matrix, or None if only a run can tell them."""
+    matrix = mapping(job.get("strategy")).get("matrix")
+    if not isinstance(job.get("strategy"), dict | None) or not isinstance(matrix, dict | None):
+        return None
+    # An expression inside a value does not change which rows there are, so it is hidden meanwhile.
+    hidden = _map_text(matrix, lambda text: text.replace("${{", "\0"))
+    lists = mapping(matrix).items()
+    if any(not isinstance(value, list | None) for _, value in lists) or any(
+        not isinstance(row, dict) or (key == "exclude" and not rewrite.is_constant(row))
+        for key, rows in lists
+        if key in ("include", "exclude")
+        for row in listed(rows)
+    ):
+        return None
+    if not any(value for _, value in lists):
+        return [{}] if matrix is None else []
+    node = rewrite.node_of({"strategy": {"matrix": hidden}})
+    assert isinstance(node, MappingNode)
+    rows = matrix_rows(read_job("", Place(""), node, None), {})
+    if any(not isinstance(row, dict) or isinstance(row, Partial) for row in rows):
+        return None
+    return [_map_text(rewrite.plain(row), lambda text: text.replace("\0", "${{")) for row in rows]
+
+
+def _map_text(data: Data, change: Callable[[str], str]) -> Data:
+    if isinstance(data, dict):
+        return {key: _map_text(value, change) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_map_text(item, change) for item in data]
+    return change(data) if isinstance(data, str) else data
+
+
+def in_dependency_order(needs: Mapping[str, list[str]]) -> list[str]:
+    """The file's own order, except that each job comes after those that it needs."""
+    if unknown := {need for each in needs.values() for need in each} - needs.keys():
+        raise NotImportable(f"`needs` names '{min(unknown)}', which is not a job")
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError:
+        raise NotImportable("its `needs` form a cycle") from None
+    ordered: dict[str, None] = {}
+
+    def visit(name: str) -> None:
+        for need in needs[name]:
+            if need not in ordered:
+                visit(need)
+        ordered[name] = None
+
+    for name in needs:
+        visit(name)
+    return list(ordered)
+
+
+def combined_result(names: list[str]) -> Tree:
+    """What `needs.X.result` would be for a job X that is made of the jobs `names`."""
+    results = [lookup("needs", name, "result") for name in names]
+    if len(results) == 1:
+        return results[0]
+    cases = (
+        Operation("&&", (any_of(*(equals(result, word) for result in results)), Constant(word)))
+        for word in ("failure", "cancelled", "success")
+    )
+    return Operation("||", (*cases, Constant("skipped")))
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9.]+", "-", text.lower()).strip("-.")
+
+
+def unique(name: str, taken: Mapping[str, object] | set[str]) -> str:
+    candidates = (
+        name if number == 1 else f"{name}-{number}" for number in range(1, len(taken) + 2)
+    )
+    return next(candidate for candidate in candidates if candidate not in taken)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Inlined:
+    """What stands for one job of the caller."""
+
+    jobs: list[OldJob]
+    outputs: Keys | None = None  # of a called workflow; None for an ordinary job
+
+    @property
+    def names(self) -> list[str]:
+        return [job.key for job in self.jobs]
+
+    @property
+    def last(self) -> list[str]:
+        awaited = {need for job in self.jobs for need in job.needs}
+        return [name for name in self.names if name not in awaited]
+
+    @property
+    def may_run_in_part(self) -> bool:
+        inner = [job for job in self.jobs if set(job.needs) & set(self.names)]
+        first = {condition_of(job.keys) for job in self.jobs if job not in inner}
+        return len(first) > 1 or any("if" in job.keys for job in inner)
+
+
+class SourceReader:
+    """`inlines` says whether a job's call of a local workflow, by its path, is to be inlined."""
+
+    def __init__(self, root: Path, inlines: Callable[[Keys, str], bool]) -> None:
+        self._root, self._inlines = root, inlines
+        self._files: dict[str, Keys] = {}
+
+    def file(self, path: str) -> Keys:
+        if path not in self._files:
+            self._files[path] = mapping(rewrite.data_of(read_yaml(self._root / path, path)))
+        return self._files[path]
+
+    def workflow(self, path: str) -> OldWorkflow:
+        keys = self.file(path)
+        inlined = self._jobs(path, keys, {}, set(), ())
+        jobs = {job.key: job for each in inlined.values() for job in each.jobs}
+        return OldWorkflow(path=path, keys=keys, jobs=jobs)
+
+    def steps(self, job: Keys) -> list[Keys]:
+        """The job's steps, each script with its shell and folder, and local actions inlined."""
+        defaults = mapping(mapping(job.get("defaults")).get("run"))
+        steps = [mapping(step) for step in listed(job.get("steps"))]
+        steps = [{**defaults, **step} if "run" in step else step for step in steps]
+        read = {path[1] for path in paths_read_by(job) if path[0] == "steps" and path[1:]}
+        return [inner for step in steps for inner in self._action_steps(step, read, 0)]
+
+    def _action_steps(self, step: Keys, read: set[str], depth: int) -> Iterator[Keys]:
+        folder = local_callee(step)
+        action = self._action(folder) if folder and depth < _MAX_DEPTH else {}
+        inner = [mapping(each) for each in listed(mapping(action.get("runs")).get("steps"))]
+        own_ids = {text_of(each["id"]).lower() for each in inner if "id" in each}
+        if (
+            not any("run" in each for each in inner)
+            or own_ids & read
+            or text_of(step.get("id")).lower() in read
+            or step.keys() & {"continue-on-error", "timeout-minutes"}
+            or rewrite.calls(condition_of(step))
+            or any(rewrite.calls(condition_of(each)) for each in inner)
+        ):
+            yield {k: v for k, v in step.items() if k != "id" or text_of(v).lower() in read}
+            return
+        declared = mapping(action.get("inputs"))
+        inputs = {name.lower(): mapping(each).get("default") for name, each in declared.items()}
+        inputs |= {name.lower(): value for name, value in mapping(step.get("with")).items()}
+        home = f"${{{{ github.workspace }}}}/{folder}"
+        known = {
+            ("inputs",): {k: _as_input(v) for k, v in inputs.items()},
+            ("github", "action_path"): home,
+        }
+        read |= {path[1] for path in paths_read_by(inner) if path[0] == "steps" and path[1:]}
+        # The matrix can run such an action itself, so its steps need not be copied.
+        is_simple = (
+            not step.keys() & {"if", "env"}
+            and rewrite.is_constant(inner)
+            and all("run" in each and each.keys() <= _SIMPLE_STEP_KEYS for each in inner)
+            and "GITHUB_ACTION_PATH" not in str(inner)
+        )
+        for each in rewritten(inner, knowing(known)):
+            env = {**mapping(step.get("env")), **mapping(each.get("env"))}
+            if "GITHUB_ACTION_PATH" in text_of(each.get("run")):
+                env["GITHUB_ACTION_PATH"] = home
+            title = {"name": each["id"]} if "id" in each else {}
+            each = {**title, **each, **({"env": env} if env else {})}
+            each = with_condition(each, all_of(condition_of(step), condition_of(each)))
+            whole = {WHOLE_ACTION: (f"./{folder}", len(inner))} if is_simple else {}
+            yield from self._action_steps(each | whole, read, depth + 1)
+
+    def _action(self, folder: str) -> Keys:
+        for name in ("action.yml", "action.yaml"):
+            if not folder.startswith("..") and (self._root / folder / name).is_file():
+                return self.file(f"{folder}/{name}")
+        return {}
+
+    def _jobs(
+        self,
+        path: str,
+        workflow: Keys,
+        names: Mapping[str, str],
+        taken: set[str],
+        stack: tuple[str, ...],
+    ) -> dict[str, _Inlined]:
+        """`names` gives jobs other keys than their own."""
+        jobs = {name.lower(): (name, job) for name, job in jobs_of(workflow).items()}
+        needs = {
+            key: [text_of(need).lower() for need in listed(job.get("needs"))]
+            for key, (_, job) in jobs.items()
+        }
+        taken |= {names.get(key, key) for key in jobs}
+        done: dict[str, _Inlined] = {}
+        for key in in_dependency_order(needs):
+            name, job = jobs[key]
+            job = _after(
+                _with_workflow_keys(job, workflow), {need: done[need] for need in needs[key]}
+            )
+            own = OldJob(key=names.get(key, key), origins=((path, name),), keys=job)
+            done[key] = self._inline(own, taken, (*stack, path)) or _Inlined(jobs=[own])
+        return done
+
+    def _inline(self, caller: OldJob, taken: set[str], stack: tuple[str, ...]) -> _Inlined | None:
+        path = local_callee(caller.keys)
+        if not path or path in stack or len(stack) > _MAX_DEPTH:
+            return None
+        try:
+            callee = self.file(path)
+        except BadFile:
+            return None  # the call stays as it is, and the file is reported by itself
+        if not self._inlines(caller.keys, path):
+            return None
+        if "strategy" not in caller.keys:
+            return self._inline_call(caller, path, taken, stack)
+        rows, inner = static_rows(caller.keys), list(jobs_of(callee).values())
+        if (
+            len(inner) == 1
+            and not inner[0].keys() & {"strategy", "needs"}
+            and not local_callee(inner[0])
+        ):
+            # The one job can take over the caller's matrix, unless its `if` would then read that.
+            one = self._inline_call(caller, path, set(taken), stack)
+            job = one.jobs[0]
+            if not any(read[0] == "matrix" for read in rewrite.paths_in(condition_of(job.keys))):
+                keys = {"strategy": caller.keys["strategy"], **job.keys}
+                return replace(one, jobs=[replace(job, keys=keys)])
+        if not rows or len(rows) > _MAX_COPIES:
+            return None
+        copies = []
+        for number, row in enumerate(rows, 1):
+            suffix = slug("-".join(map(text_of, row.values()))).replace(".", "")
+            key = unique(f"{caller.key}-{suffix if 0 < len(suffix) <= 20 else number}", taken)
+            keys = rewritten(caller.keys, knowing({("matrix",): row}))
+            copies.append(
+                self._inline_call(replace(caller, key=key, keys=keys), path, taken, stack)
+            )
+        return _Inlined(
+            jobs=[job for copy in copies for job in copy.jobs], outputs=copies[-1].outputs
+        )
+
+    def _inline_call(
+        self, caller: OldJob, path: str, taken: set[str], stack: tuple[str, ...]
+    ) -> _Inlined:
+        callee = self.file(path)
+        call = mapping(events_of(callee).get("workflow_call"))
+        jobs = {name.lower(): job for name, job in jobs_of(callee).items()}
+        awaited = {text_of(n).lower() for job in jobs.values() for n in listed(job.get("needs"))}
+        # Where one job comes last, it is what the caller's name stands for.
+        last = [name for name in jobs if name not in awaited]
+        names = {n: caller.key if [n] == last else unique(f"{caller.key}-{n}", taken) for n in jobs}
+        inlined = self._jobs(path, callee, names, taken, stack)
+        given = knowing(_given_to(caller.keys, call))
+        notes = caller.notes
+        if "concurrency" in caller.keys or "concurrency" in callee:
+            notes += (f"the `concurrency` of the call to {posixpath.basename(path)} is dropped",)
+        result = [
+            replace(
+                job,
+                keys=_called_by(rewritten(job.keys, given), caller),
+                origins=caller.origins + job.origins,
+                notes=tuple(dict.fromkeys(notes + job.notes)),
+            )
+            for each in inlined.values()
+            for job in each.jobs
+        ]
+        outputs = {
+            name: mapping(each).get("value") for name, each in mapping(call.get("outputs")).items()
+        }
+        outputs = rewritten(rewritten(outputs, _reading(inlined, "jobs")), given)
+        return _Inlined(jobs=result, outputs=outputs)
+
+
+def _as_input(value: Data) -> str:
+    """An action's inputs are all text."""
+    tree = rewrite.tree_of(value)
+    if isinstance(tree, Constant) or (isinstance(tree, Operation) and tree.name == "format"):
+        return text_of(value)
+    return f"${{{{ format('{{0}}', {rewrite.unparse(tree)}) }}}}"
+
+
+def _with_workflow_keys(job: Keys, workflow: Keys) -> Keys:
+    job = dict(job)
+    if "permissions" in workflow:
+        job.setdefault("permissions", workflow["permissions"])
+    if "uses" in job:  # a called workflow gets neither `env` nor `defaults`
+        return job
+    if workflow.get("env") and isinstance(job.get("env"), dict | None):
+        job["env"] = {**mapping(workflow["env"]), **mapping(job.get("env"))}
+    run = {
+        k: v
+        for o in (workflow, job)
+        for k, v in mapping(mapping(o.get("defaults")).get("run")).items()
+    }
+    return {**job, "defaults": {"run": run}} if run else job
+
+
+def _given_to(caller: Keys, call: Keys) -> dict[rewrite.KeyPath, Data]:
+    inputs = {
+        name.lower(): mapping(each).get(
+            "default", _EMPTY_BY_TYPE.get(mapping(each).get("type", ""), "")
+        )
+        for name, each in mapping(call.get("inputs")).items()
+    }
+    inputs |= {name.lower(): value for name, value in mapping(caller.get("with")).items()}
+    known: dict[rewrite.KeyPath, Data] = {("inputs",): inputs}
+    if caller.get("secrets") != "inherit":
+        token = {"github_token": "${{ secrets.GITHUB_TOKEN }}"}
+        known["secrets",] = {**token, **mapping(caller.get("secrets"))}
+    return known
+
+
+def _called_by(job: Keys, caller: OldJob) -> Keys:
+    """A callee's job, with what it gets from the job that calls it."""
+    own, outer = condition_of(job), condition_of(caller.keys)
+    needs = list(listed(job.get("needs")))
+    if not needs or rewrite.calls(own):
+        if not needs and rewrite.calls(own):  # with nothing before it, that had no effect
+            own = all_of(*(part for part in rewrite.operands(own, "&&") if not rewrite.calls(part)))
+        job = with_condition(job, all_of(outer, own))
+    read = {path[1] for path in paths_read_by(job) if path[0] == "needs" and path[1:]}
+    needs += [need for need in caller.needs if not job.get("needs") or need in read]
+    if needs:
+        job = {**job, "needs": needs}
+    if "permissions" in caller.keys:
+        job.setdefault("permissions", caller.keys["permissions"])
+    if job.get("secrets") == "inherit" and caller.keys.get("secrets") != "inherit":
+        job = {key: value for key, value in job.items() if key != "secrets"}
+    return job
+
+
+def _reading(inlined: Mapping[str, _Inlined], context: str) -> rewrite.Replace:
+    """Points `needs.X` at the jobs that stand for X."""
+
+    def replace_lookup(tree: Lookup) -> Tree | None:
+        path = rewrite.path_of(tree)
+        if path[0] != context or len(path) < 2 or path[1] not in inlined:
+            return None
+        each = inlined[path[1]]
+        if each.outputs is None:
+            return Lookup("needs", (Constant(each.names[0]), *tree.keys[1:]))
+        if path[2:] == ("result",):
+            return combined_result(each.names)
+        return knowing({path[:2]: {"outputs": each.outputs}})(tree)
+
+    return replace_lookup
+
+
+def _after(job: Keys, awaited: Mapping[str, _Inlined]) -> Keys:
+    """`job`, waiting for the jobs that stand for those in its `needs`."""
+    job = mapping(rewritten(job, _reading(awaited, "needs")))
+    if not awaited:
+        return job
+    condition = condition_of(job)
+    looks_at_results = rewrite.calls(condition)
+    # A call succeeds even if some of its jobs are skipped, which a plain `needs` would not allow.
+    if any(each.may_run_in_part for each in awaited.values()) and not looks_at_results:
+        passed = (equals(combined_result(each.names), "success") for each in awaited.values())
+        job = with_condition(
+            job, all_of(rewrite.negation(Operation("cancelled")), *passed, condition)
+        )
+    read = {path[1] for path in paths_read_by(job) if path[0] == "needs" and path[1:]}
+    needs = [
+        name
+        for each in awaited.values()
+        for name in each.names
+        if looks_at_results or name in read or name in each.last
+    ]
+    return {**job, "needs": needs}
