@@ -27,6 +27,7 @@ from cclmatrix.jobs.state import artifacts
 from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import InstalledTorch, Phase
 from cclmatrix.jobs.state.secrets import Secrets
+from cclmatrix.jobs.watched_scripts import run_watched
 from cclmatrix.matrix.plan import SmokeRun
 from cclmatrix.ranks.sharing import check_can_share, with_shared_gpus
 from cclmatrix.report import console
@@ -98,7 +99,10 @@ class _Execution:
                 with shell.step(title):
                     self._smoke(title, run, python.executable, allocation)
             lock_writer.begin("run")
-            shell.run_scripts("run", job.run, via=allocation.on_first_node)
+            if job.watch:
+                run_watched(job, shell, self._context.paths.reports, allocation.on_first_node)
+            else:
+                shell.run_scripts("run", job.run, via=allocation.on_first_node)
         if job.artifacts:
             with self._step("artifacts"):
                 version = python.version
