@@ -52,7 +52,6 @@ def run(project, tmp_path, monkeypatch):
         ("run: exit 3", ["one 0", "two"], "failed", "run"),
         ("setup: exit 3, run: echo never >>$RAN", ["one 0", "two"], "failed", "setup"),
         ("run: export A=fail", ["one fail", "two"], "failed", "always"),
-        ("run: sleep 600, timeout: 2s", ["one 0", "two"], "timed-out", "run"),
     ],
 )
 def test_always_runs_whatever_came_before(project, run, keys, ran, status, phase):
@@ -65,6 +64,13 @@ def test_always_runs_whatever_came_before(project, run, keys, ran, status, phase
         run("t-ci")
     lock = project.lock("t-ci-unmanaged")
     assert (run.ran(), lock["status"], lock["phase"]) == (ran, status, phase)
+
+
+def test_always_runs_after_a_timeout(project, run):
+    project.write(TARGET + 'stages: {t: {run: sleep 600, timeout: 1s, always: echo logs >"$RAN"}}')
+    with pytest.raises(CheckFailed, match="timed out"):
+        run("t-ci")
+    assert run.ran() == ["logs"]
 
 
 def test_a_once_stage_gets_each_due_builds_files_and_no_stale_ones(project, run, tmp_path):

@@ -157,7 +157,9 @@ class _Expander:
                 )
                 # A layer in project.yaml serves workflows that have no such input too.
                 if layer.place().path == self.spec.place().path:
-                    self.faults.missing(layer.place("env", name, "input"), cause + hint)
+                    # `${{ inputs.NAME }}` is GitHub's own spelling, where this is no error.
+                    report = self.faults.warn if entry.is_shorthand else self.faults.missing
+                    report(layer.place("env", name, "input"), cause + hint)
 
     def _input_defaults(self) -> dict[str, object]:
         events = (self.spec.on.workflow_call, self.spec.on.workflow_dispatch)

@@ -38,7 +38,9 @@ from cclmatrix.matrix.values import (
 )
 from cclmatrix.retry import RetryPolicy
 
-_GITHUB_VALUE = re.compile(r"\$\{\{\s*(var|secret|input)s\.([\w-]+)\s*\}\}", re.IGNORECASE)
+_GITHUB_VALUE = re.compile(
+    r"\$\{\{\s*(var|secret|input)s\.([a-z_]\w*|(?<=inputs\.)[\w-]+)\s*\}\}", re.IGNORECASE
+)
 _OWN_TOKEN = re.compile(r"\$\{\{\s*github\.token\s*\}\}", re.IGNORECASE)
 _NO = re.compile(
     r"|[-+]?0+(\.0*)?|n|f|no+ne|nope|not|never|nil|null|~|-|n/a|(false|no|off)\W*", re.I
