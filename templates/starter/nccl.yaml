@@ -6,7 +6,7 @@ on:  # GitHub's own syntax
   push: {branches: [main]}
 
 targets:  # lists multiply: try python: ["3.12", "3.13"]
-  - {runner: nvidia, cuda: "13.0", python: "3.12", torch: 2.13.0}
+  - {runner: nvidia, cuda: "13.2", python: "3.12", torch: 2.16.0}
 
 # setup: pip install -e . pytest  # runs once torch is installed
 stages:

@@ -14,4 +14,4 @@ runners:
   amd:
     labels: [self-hosted, rocm]
     gpus: 2
-    container: "rocm/dev-ubuntu-24.04:{rocm}"
+    container: "rocm/dev-ubuntu-22.04:{rocm}.0-full"

@@ -6,7 +6,7 @@ on:  # GitHub's own syntax
   push: {branches: [main]}
 
 targets:  # lists multiply: try python: ["3.12", "3.13"]
-  - {runner: amd, rocm: "7.2", python: "3.12", torch: 2.13.0}
+  - {runner: amd, rocm: "7.14", python: "3.12", torch: 2.14.1}
 
 # setup: pip install -e . pytest  # runs once torch is installed
 stages:

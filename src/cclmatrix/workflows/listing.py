@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from cclmatrix.backends import VENDORS
 from cclmatrix.matrix.plan import Job, Plan, RawJob
 from cclmatrix.report import console
 from cclmatrix.workflows.compose import RenderedJob
@@ -151,7 +152,7 @@ def _raw_notes(job: RawJob, workflow: str) -> Iterator[str]:
 
 
 def _job_json(job: Job, entry: RenderedJob) -> dict[str, object]:
-    versions = {job.toolkit.vendor.toolkit: job.toolkit.version} if job.toolkit else {}
+    versions = {job.toolkit.vendor.toolkit: job.toolkit.version or True} if job.toolkit else {}
     return {
         "id": job.id,
         "workflow": job.workflow,
@@ -166,8 +167,7 @@ def _job_json(job: Job, entry: RenderedJob) -> dict[str, object]:
         "shard": job.shard and job.shard.number,
         "shards": job.shard.count if job.shard else 1,
         "permissions": entry.access.permissions,
-        "cuda": versions.get("cuda"),
-        "rocm": versions.get("rocm"),
+        **{vendor.toolkit: versions.get(vendor.toolkit) for vendor in VENDORS},
         "variant": job.variant,
         "index": job.torch.indexes,
         "runner": job.runner.name,

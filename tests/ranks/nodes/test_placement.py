@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cclmatrix.errors import BadInput
 from cclmatrix.ranks.nodes.placement import detect, first_host
@@ -57,3 +59,30 @@ def test_ranks_are_shared_equally():
 def test_nonsense_in_the_environment(rank):
     with pytest.raises(BadInput, match="environment"):
         detect({**TORCHRUN, "RANK": rank})
+
+
+@pytest.mark.parametrize(
+    ("variables", "owns"),
+    [
+        ({"SLURMD_TRES_BIND": "gpu:per_task:1"}, True),  # a direct srun in Slurm 22.05
+        ({"SLURM_TRES_PER_TASK": "cpu=4,gres/gpu=1"}, True),
+        ({"SLURM_TRES_BIND": "gres/gpu:per_task:1"}, True),
+        ({"SLURM_TRES_PER_TASK": "cpu=4"}, False),
+        ({"SLURM_TRES_BIND": "gres/gpu:none", "SLURM_GPU_BIND": "none"}, False),
+    ],
+)
+def test_whether_slurm_shows_a_task_only_its_own_gpus(variables, owns):
+    assert detect(SRUN | variables).owns_its_devices is owns
+
+
+@given(st.text("n01-,[]()x. \u0663", max_size=16) | st.text(), st.integers(-1, 9))
+def test_any_host_list_or_task_list_gives_a_result_or_names_its_variable(text, node):
+    try:
+        assert set(first_host(text)).isdisjoint("[], ")
+    except BadInput as error:
+        assert "SLURM_STEP_NODELIST" in str(error)
+    try:
+        env = SRUN | {"SLURM_STEP_TASKS_PER_NODE": text, "SLURM_NODEID": str(node)}
+        assert detect(env).local_tasks > 0
+    except BadInput as error:
+        assert "SLURM_STEP_TASKS_PER_NODE" in str(error)

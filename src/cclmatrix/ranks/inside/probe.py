@@ -15,7 +15,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from cclmatrix.backends import BACKENDS, VENDORS, Vendor
+from cclmatrix.backends import BACKENDS, MOST_SPECIFIC_FIRST, Vendor
 from cclmatrix.ranks.choice import Machine
 from cclmatrix.ranks.link import Outbox
 from cclmatrix.ranks.spec import Environment
@@ -60,14 +60,13 @@ def software_of(torch: Any) -> Environment:
 
 
 def _vendor(torch: Any) -> Vendor | None:
-    # A ROCm build may name a CUDA version too, so AMD is asked before NVIDIA.
-    return next((v for v in reversed(VENDORS) if _toolkit_version(torch, v)), None)
+    return next((v for v in MOST_SPECIFIC_FIRST if _toolkit_version(torch, v)), None)
 
 
 def _inspect(torch: Any, device: str | None) -> Machine:
     dist = torch.distributed
     vendor, software = _vendor(torch), software_of(torch)
-    built = {"gloo", "nccl", "xccl", "mpi", "ucc"}
+    built = {"mpi", "ucc", *(backend.torch_name for backend in BACKENDS.values())}
     backends = {
         name: list(dist.Backend.backend_capability.get(name, ()))
         for name in dist.Backend.backend_list
@@ -107,7 +106,11 @@ def _devices(torch: Any, kind: str) -> list[str]:
     if not hasattr(module, "device_count") or not module.is_available():
         return []
     name_of = getattr(module, "get_device_name", lambda index: f"{kind}:{index}")
-    return [name_of(index) for index in range(module.device_count())]
+    names: list[str] = []
+    # Under MIG the count is too high until the runtime has started, as the first name makes it.
+    while len(names) < module.device_count():
+        names.append(name_of(len(names)))
+    return names
 
 
 def _library_version(torch: Any, backend: str) -> str | None:

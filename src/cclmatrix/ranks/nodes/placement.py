@@ -72,21 +72,17 @@ def _under_torchrun(env: Mapping[str, str]) -> Placement:
 
 def _under_srun(env: Mapping[str, str]) -> Placement:
     run = f"{env.get('SLURM_JOB_ID')}.{env.get('SLURM_STEP_ID')}"
-    tasks_by_node = [  # from "2(x3),1"
-        int(count)
-        for count, repeats in re.findall(r"(\d+)(?:\(x(\d+)\))?", env["SLURM_STEP_TASKS_PER_NODE"])
-        for _ in range(int(repeats or 1))
-    ]
     return Placement(
         engine="srun",
         task=_number(env, "SLURM_PROCID"),
         tasks=_number(env, "SLURM_STEP_NUM_TASKS"),
         local_task=_number(env, "SLURM_LOCALID", 0),
-        local_tasks=tasks_by_node[_number(env, "SLURM_NODEID", 0)],
-        address=env.get("MASTER_ADDR") or _address_of(first_host(env["SLURM_STEP_NODELIST"])),
+        local_tasks=_local_tasks(env),
+        address=env.get("MASTER_ADDR")
+        or _address_of(first_host(env.get("SLURM_STEP_NODELIST", ""))),
         port=_number(env, "MASTER_PORT", derived_port(run)),
         run=run,
-        owns_its_devices="SLURM_GPUS_PER_TASK" in env or "SLURM_GPU_BIND" in env,
+        owns_its_devices=_is_bound_to_gpus(env),
     )
 
 
@@ -95,9 +91,37 @@ def derived_port(run: str) -> int:
     return _DERIVED_PORTS[zlib.crc32(run.encode()) % len(_DERIVED_PORTS)]
 
 
+def _local_tasks(env: Mapping[str, str]) -> int:
+    """From a list such as `2(x3),1`: two tasks on each of three nodes, and one on the fourth."""
+    listed, node = env.get("SLURM_STEP_TASKS_PER_NODE", ""), _number(env, "SLURM_NODEID", 0)
+    nodes_so_far = 0
+    for entry in listed.split(","):
+        found = re.fullmatch(r"([1-9][0-9]{0,8})(?:\(x([0-9]{1,9})\))?", entry)
+        if not found:
+            break
+        nodes_so_far += int(found[2] or 1)
+        if 0 <= node < nodes_so_far:
+            return int(found[1])
+    raise BadInput(
+        f"SLURM_STEP_TASKS_PER_NODE is {listed!r} in the environment, "
+        f"which gives no count for node {node}"
+    )
+
+
+def _is_bound_to_gpus(env: Mapping[str, str]) -> bool:
+    """salloc and sbatch export the first two. srun exports one of the rest, by its release."""
+    if "SLURM_GPUS_PER_TASK" in env or env.get("SLURM_GPU_BIND", "none") != "none":
+        return True
+    names = ("SLURMD_TRES_BIND", "SLURM_TRES_BIND", "SLURM_TRES_PER_TASK")
+    return any(re.search(r"\bgpu[:=](?!(verbose,)?none)", env.get(name, "")) for name in names)
+
+
 def first_host(hostlist: str) -> str:
     """`gpu[07-09,12],cpu1` begins with `gpu07`."""
-    return re.sub(r"\[(\d+)[^\]]*\]", r"\1", hostlist).partition(",")[0]
+    first = re.sub(r"\[([0-9]+)(?:[-,][0-9]+)*\]", r"\1", hostlist).partition(",")[0]
+    if not re.fullmatch(r"\w[\w.-]*", first, re.ASCII):
+        raise BadInput(f"SLURM_STEP_NODELIST is {hostlist!r} in the environment, not a host list")
+    return first
 
 
 def _address_of(node: str) -> str:
