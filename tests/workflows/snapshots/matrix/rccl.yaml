@@ -3,9 +3,9 @@ on: {pull_request: , schedule: {cron: 17 3 * * *}}
 forks: fail
 dependabot: skip
 targets:
-  - {runner: mi350, rocm: 7.1}
-  - {runner: lab, rocm: 7.2}
-  - {runner: box, rocm: 7.14, disabled: no driver yet}
+  - {runner: mi350, rocm: 7.14}
+  - {runner: lab, rocm: 10.0}
+  - {runner: box, rocm: 10.1, disabled: no driver yet}
 stages:
   build: {run: make, artifacts: dist/*.whl, timeout: 3h}
   test: {needs: build, smoke: true}

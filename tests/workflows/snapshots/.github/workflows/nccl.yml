@@ -156,27 +156,27 @@ jobs:
             chown -Rh "$(stat -c %u:%g "$RUNNER_TEMP")" "$GITHUB_WORKSPACE" "$RUNNER_TEMP" || true
           fi
 
-  test-nccl-cuda12_6-stable:
-    name: test-nccl-cuda12.6-stable
+  test-nccl-cuda13_4-stable:
+    name: test-nccl-cuda13.4-stable
     needs: [inspect-nccl]
     if: ${{ !needs.inspect-nccl.outputs.repeats }}
     permissions:
       contents: read # linux_job_v2.yml checks out the repository
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: test-nccl-cuda12.6-stable
+      job-name: test-nccl-cuda13.4-stable
       runner: linux.g5.12xlarge.nvidia.gpu
       gpu-arch-type: cuda
-      gpu-arch-version: "12.6"
+      gpu-arch-version: "13.4"
       timeout: 70
       submodules: recursive
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
       checkout-mode: blobless
-      upload-artifact: test-nccl-cuda12.6-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: test-nccl-cuda13.4-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        export CCL_IMAGE=pytorch/almalinux-builder:cuda12.6
-        exec bash .github/cclmatrix/bootstrap.sh nox -s test-nccl-cuda12.6-stable -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:cuda13.4
+        exec bash .github/cclmatrix/bootstrap.sh nox -s test-nccl-cuda13.4-stable -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
 
   test-nccl-cuda13_2-stable:
@@ -206,7 +206,7 @@ jobs:
       - inspect-nccl
       - test-nccl-cuda13_0-stable-box
       - test-nccl-cuda13_0-stable-dgx
-      - test-nccl-cuda12_6-stable
+      - test-nccl-cuda13_4-stable
       - test-nccl-cuda13_2-stable
     if: ${{ always() }}
     permissions: {}
@@ -226,7 +226,7 @@ jobs:
           CCL_ROW_1: inspect-nccl ${{ needs.inspect-nccl.result }} true -
           CCL_ROW_2: test-nccl-cuda13.0-stable-box ${{ needs.test-nccl-cuda13_0-stable-box.result }} ${{ contains(github.event.pull_request.labels.*.name, 'gpu') || startsWith(github.ref, 'refs/tags/v') || startsWith(github.ref, 'refs/heads/release/') }} -
           CCL_ROW_3: test-nccl-cuda13.0-stable-dgx ${{ needs.test-nccl-cuda13_0-stable-dgx.result }} ${{ contains(github.event.pull_request.labels.*.name, 'gpu') || startsWith(github.ref, 'refs/tags/v') || startsWith(github.ref, 'refs/heads/release/') }} token
-          CCL_ROW_4: test-nccl-cuda12.6-stable ${{ needs.test-nccl-cuda12_6-stable.result }} true -
+          CCL_ROW_4: test-nccl-cuda13.4-stable ${{ needs.test-nccl-cuda13_4-stable.result }} true -
           CCL_ROW_5: test-nccl-cuda13.2-stable ${{ needs.test-nccl-cuda13_2-stable.result }} ${{ !!((vars.HAVE_H100)) }} - a new runner
         run: |
           status=0 untested=0 passed=0

@@ -14,8 +14,8 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
-  build-rccl-rocm7_1-stable:
-    name: build-rccl-rocm7.1-stable
+  build-rccl-rocm7_14-stable:
+    name: build-rccl-rocm7.14-stable
     if: >-
       ${{ (github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository)
       && github.event.pull_request.user.login != 'dependabot[bot]' }}
@@ -24,23 +24,23 @@ jobs:
       id-token: write # linux_job_v2.yml signs in to ECR by OIDC on ROCm
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: build-rccl-rocm7.1-stable
+      job-name: build-rccl-rocm7.14-stable
       runner: amd-mi350-runner
       gpu-arch-type: rocm
-      gpu-arch-version: "7.1"
+      gpu-arch-version: "7.14"
       timeout: 190
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
-      upload-artifact: build-rccl-rocm7.1-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: build-rccl-rocm7.14-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        export CCL_IMAGE=pytorch/almalinux-builder:rocm7.1
-        bash .github/cclmatrix/bootstrap.sh nox -s build-rccl-rocm7.1-stable -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:rocm7.14
+        bash .github/cclmatrix/bootstrap.sh nox -s build-rccl-rocm7.14-stable -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
         # The callee also uploads dist/*.whl, which would store each of our wheels twice.
         find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
 
-  build-rccl-rocm7_2-stable:
-    name: build-rccl-rocm7.2-stable
+  build-rccl-rocm10_0-stable:
+    name: build-rccl-rocm10.0-stable
     if: >-
       ${{ (github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository)
       && github.event.pull_request.user.login != 'dependabot[bot]' }}
@@ -50,7 +50,7 @@ jobs:
     runs-on: [self-hosted, rocm]
     timeout-minutes: 190
     container:
-      image: rocm/dev-ubuntu-24.04:7.2
+      image: rocm/dev-ubuntu-24.04:10.0
       options: --device=/dev/kfd --device=/dev/dri --group-add=video --security-opt=seccomp=unconfined --env=ROCR_VISIBLE_DEVICES --env=HIP_VISIBLE_DEVICES --env=CUDA_VISIBLE_DEVICES --shm-size=8g
     steps:
       - name: Remove the results of earlier jobs on this runner
@@ -68,17 +68,17 @@ jobs:
           role-to-assume: arn:aws:iam::123456789012:role/ci-cache
           aws-region: us-east-1
           role-duration-seconds: 14400
-      - name: nox -s build-rccl-rocm7.2-stable
+      - name: nox -s build-rccl-rocm10.0-stable
         shell: bash
         env:
-          CCL_IMAGE: rocm/dev-ubuntu-24.04:7.2
+          CCL_IMAGE: rocm/dev-ubuntu-24.04:10.0
         run: |
-          exec bash .github/cclmatrix/bootstrap.sh nox -s build-rccl-rocm7.2-stable -- \
+          exec bash .github/cclmatrix/bootstrap.sh nox -s build-rccl-rocm10.0-stable -- \
             --no-container --artifacts "$RUNNER_TEMP/needs" --results "$RUNNER_TEMP/results"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always() && steps.cclmatrix-clear.outcome == 'success'
         with:
-          name: build-rccl-rocm7.2-stable
+          name: build-rccl-rocm10.0-stable
           path: ${{ runner.temp }}/results
           overwrite: true # after a re-run, the jobs that need this one get the new build
       - name: Leave nothing that the runner cannot remove
@@ -90,9 +90,9 @@ jobs:
             chown -Rh "$(stat -c %u:%g "$RUNNER_TEMP")" "$GITHUB_WORKSPACE" "$RUNNER_TEMP" || true
           fi
 
-  test-rccl-rocm7_1-stable:
-    name: test-rccl-rocm7.1-stable
-    needs: [build-rccl-rocm7_1-stable, cclmatrix-artifact-1]
+  test-rccl-rocm7_14-stable:
+    name: test-rccl-rocm7.14-stable
+    needs: [build-rccl-rocm7_14-stable, cclmatrix-artifact-1]
     if: >-
       ${{ (github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository)
       && github.event.pull_request.user.login != 'dependabot[bot]' }}
@@ -101,23 +101,23 @@ jobs:
       id-token: write # linux_job_v2.yml signs in to ECR by OIDC on ROCm
     uses: pytorch/test-infra/.github/workflows/linux_job_v2.yml@61a77570f45416dc425c17d4a648376541a84732 # main
     with:
-      job-name: test-rccl-rocm7.1-stable
+      job-name: test-rccl-rocm7.14-stable
       runner: amd-mi350-runner
       gpu-arch-type: rocm
-      gpu-arch-version: "7.1"
+      gpu-arch-version: "7.14"
       timeout: 70
       test-infra-ref: "61a77570f45416dc425c17d4a648376541a84732"
       use-custom-docker-registry: false
       download-artifact: ${{ needs.cclmatrix-artifact-1.outputs.name }}
-      upload-artifact: test-rccl-rocm7.1-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      upload-artifact: test-rccl-rocm7.14-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        export CCL_IMAGE=pytorch/almalinux-builder:rocm7.1
-        exec bash .github/cclmatrix/bootstrap.sh nox -s test-rccl-rocm7.1-stable -- \
+        export CCL_IMAGE=pytorch/almalinux-builder:rocm7.14
+        exec bash .github/cclmatrix/bootstrap.sh nox -s test-rccl-rocm7.14-stable -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
 
-  test-rccl-rocm7_2-stable:
-    name: test-rccl-rocm7.2-stable
-    needs: [build-rccl-rocm7_2-stable]
+  test-rccl-rocm10_0-stable:
+    name: test-rccl-rocm10.0-stable
+    needs: [build-rccl-rocm10_0-stable]
     if: >-
       ${{ (github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository)
       && github.event.pull_request.user.login != 'dependabot[bot]' }}
@@ -127,7 +127,7 @@ jobs:
     runs-on: [self-hosted, rocm]
     timeout-minutes: 70
     container:
-      image: rocm/dev-ubuntu-24.04:7.2
+      image: rocm/dev-ubuntu-24.04:10.0
       options: --device=/dev/kfd --device=/dev/dri --group-add=video --security-opt=seccomp=unconfined --env=ROCR_VISIBLE_DEVICES --env=HIP_VISIBLE_DEVICES --env=CUDA_VISIBLE_DEVICES --shm-size=8g
     steps:
       - name: Remove the results of earlier jobs on this runner
@@ -147,19 +147,19 @@ jobs:
           role-duration-seconds: 14400
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: build-rccl-rocm7.2-stable
+          name: build-rccl-rocm10.0-stable
           path: ${{ runner.temp }}/needs
-      - name: nox -s test-rccl-rocm7.2-stable
+      - name: nox -s test-rccl-rocm10.0-stable
         shell: bash
         env:
-          CCL_IMAGE: rocm/dev-ubuntu-24.04:7.2
+          CCL_IMAGE: rocm/dev-ubuntu-24.04:10.0
         run: |
-          exec bash .github/cclmatrix/bootstrap.sh nox -s test-rccl-rocm7.2-stable -- \
+          exec bash .github/cclmatrix/bootstrap.sh nox -s test-rccl-rocm10.0-stable -- \
             --no-container --artifacts "$RUNNER_TEMP/needs" --results "$RUNNER_TEMP/results"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always() && steps.cclmatrix-clear.outcome == 'success'
         with:
-          name: test-rccl-rocm7.2-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+          name: test-rccl-rocm10.0-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
           path: ${{ runner.temp }}/results
       - name: Leave nothing that the runner cannot remove
         if: always()
@@ -171,23 +171,23 @@ jobs:
           fi
 
   cclmatrix-artifact-1:
-    name: artifact of build-rccl-rocm7.1-stable
-    needs: [build-rccl-rocm7_1-stable]
+    name: artifact of build-rccl-rocm7.14-stable
+    needs: [build-rccl-rocm7_14-stable]
     permissions: {}
     runs-on: ubuntu-24.04
     timeout-minutes: 5
     outputs:
-      name: build-rccl-rocm7.1-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
+      name: build-rccl-rocm7.14-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
     steps:
       - run: "true"
 
   gate-rccl:
     name: gate-rccl
     needs:
-      - build-rccl-rocm7_1-stable
-      - build-rccl-rocm7_2-stable
-      - test-rccl-rocm7_1-stable
-      - test-rccl-rocm7_2-stable
+      - build-rccl-rocm7_14-stable
+      - build-rccl-rocm10_0-stable
+      - test-rccl-rocm7_14-stable
+      - test-rccl-rocm10_0-stable
     if: ${{ always() }}
     permissions: {}
     runs-on: ubuntu-24.04
@@ -202,12 +202,12 @@ jobs:
           TOKENLESS: ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository && 'a fork' || github.event.pull_request.user.login == 'dependabot[bot]' && 'Dependabot' || '' }}
           WITHHELD: OIDC token
           # job, result, whether it was due, whether it needs a token, why it may fail or is off
-          CCL_ROW_1: build-rccl-rocm7.1-stable ${{ needs.build-rccl-rocm7_1-stable.result }} true token
-          CCL_ROW_2: build-rccl-rocm7.2-stable ${{ needs.build-rccl-rocm7_2-stable.result }} true token
-          CCL_ROW_3: build-rccl-rocm7.14-stable disabled false - no driver yet
-          CCL_ROW_4: test-rccl-rocm7.1-stable ${{ needs.test-rccl-rocm7_1-stable.result }} true token
-          CCL_ROW_5: test-rccl-rocm7.2-stable ${{ needs.test-rccl-rocm7_2-stable.result }} true token
-          CCL_ROW_6: test-rccl-rocm7.14-stable disabled false - no driver yet
+          CCL_ROW_1: build-rccl-rocm7.14-stable ${{ needs.build-rccl-rocm7_14-stable.result }} true token
+          CCL_ROW_2: build-rccl-rocm10.0-stable ${{ needs.build-rccl-rocm10_0-stable.result }} true token
+          CCL_ROW_3: build-rccl-rocm10.1-stable disabled false - no driver yet
+          CCL_ROW_4: test-rccl-rocm7.14-stable ${{ needs.test-rccl-rocm7_14-stable.result }} true token
+          CCL_ROW_5: test-rccl-rocm10.0-stable ${{ needs.test-rccl-rocm10_0-stable.result }} true token
+          CCL_ROW_6: test-rccl-rocm10.1-stable disabled false - no driver yet
         run: |
           status=0 untested=0 passed=0
           report() {
