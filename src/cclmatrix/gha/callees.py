@@ -33,6 +33,7 @@ class Address:
 
 # Gives the local copy of a file in another repository, or None where there is no such file.
 Fetch = Callable[[Address], Path | None]
+Unsaved = dict[str, str | None]
 
 
 @lru_cache(maxsize=1024)
@@ -50,12 +51,17 @@ def is_remote(name: str) -> bool:
 
 
 class Callees:
-    """Reads each file once. One that cannot be read is None, and so unknown."""
+    """Reads each file once. One that cannot be read is None, and so unknown.
 
-    def __init__(self, root: Path, fetch: Fetch | None = None) -> None:
+    `unsaved` has, by path, texts that take the place of what is on disk.
+    """
+
+    def __init__(
+        self, root: Path, fetch: Fetch | None = None, unsaved: Unsaved | None = None
+    ) -> None:
         self._root = root
         self._fetch = fetch
-        self._texts: dict[Address, str | None] = {}
+        self._texts = {Address(path=path): text for path, text in (unsaved or {}).items()}
         self._workflows: dict[Address, GitHubWorkflow | None] = {}
         self._actions: dict[Address, Action | None] = {}
         self.unreadable: list[BadFile] = []  # of this repository

@@ -158,7 +158,7 @@ class Drafter:
             keys["env"] = {
                 name: env_entry(value, self._inputs) for name, value in variables.env.items()
             }
-        if permissions := _permissions(job, raw):
+        if permissions := used_grants(job, raw):
             keys["permissions"] = permissions
         if github := {key: value for key, value in github.items() if value != {}}:
             keys["github"] = github
@@ -359,23 +359,21 @@ def _limits(job: Keys, timeout_key: str, machine: RowMachine, as_written: Keys) 
     return keys
 
 
-def _permissions(job: Keys, raw_steps: Collection[Keys]) -> Keys:
+def used_grants(job: Keys, raw_steps: Collection[Keys]) -> dict[str, str]:
     """The old grants that something in the job may use. The rest are derived, or not needed."""
     block = job.get("permissions")
     levels = WHOLE_FORMS.get(block, {}) if isinstance(block, str) else mapping(block)
-    words = "\n".join(
-        rewrite.strings([job.get(key) for key in ("steps", "with", "env", "container")])
-    )
+    words = "\n".join(rewrite.strings([job.get(k) for k in ("steps", "with", "env", "container")]))
     has_actions = any(map(may_use_the_token, raw_steps))
-    may_ask = has_actions or re.search(r"ID_TOKEN|oidc|publish|twine|cosign|sigstore", words, re.I)
+    may_ask = has_actions or re.search(r"ID_?TOKEN|oidc|publish|twine|cosign|sigstore", words, re.I)
     may_use = has_actions or USES_THE_TOKEN.search(words) or "git push" in words
-    return {
+    used = {
         scope: level
         for scope, level in levels.items()
-        if level in SCOPES.get(scope, ())[1:]
-        and (scope, level) != ("contents", "read")
-        and (may_ask if scope == ID_TOKEN else may_use)
+        if level in SCOPES.get(scope, ())[1:] and (may_ask if scope == ID_TOKEN else may_use)
     }
+    # The checkout's grant is derived. Said by itself, it means that the token is only for reading.
+    return {s: level for s, level in used.items() if (s, level) != ("contents", "read")} or used
 
 
 def _strategy_notes(row: OldRow, rows: int) -> list[str]:
@@ -398,8 +396,8 @@ def _advice(scripts: str) -> str | None:
     return f"torch: {version[1] if version else channel[1] if channel else 'stable'}"
 
 
-def with_constant_inputs(row: OldRow, index: int, total: int, declared: Collection[str]) -> OldRow:
-    """The row with `strategy`, and each input that is not declared and so is empty, put in."""
+def with_constants(row: OldRow, index: int, total: int, declared: Collection[str]) -> OldRow:
+    """The row with `strategy`, put in, and with nothing for an input or a need that it lacks."""
     position = {} if row.why_unknown else {"job-index": index, "job-total": total}
     names = {name.lower() for name in declared}
 
@@ -408,7 +406,9 @@ def with_constant_inputs(row: OldRow, index: int, total: int, declared: Collecti
         if path[:1] == ("strategy",) and path[1:] and path[1] in position:
             return rewrite.lookup("matrix", path[1])
         is_input = path[:-1] in (("inputs",), ("github", "event", "inputs"))
-        return rewrite.tree_of(None) if is_input and path[-1] not in names else None
+        is_not_needed = path[:1] == ("needs",) and path[1:] and path[1] not in row.job.needs
+        is_empty = is_not_needed or (is_input and path[-1] not in names)
+        return rewrite.tree_of(None) if is_empty else None
 
     reads_position = any(path[0] == "strategy" for path in rewrite.paths_read_by(row.keys))
     return replace(

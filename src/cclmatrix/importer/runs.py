@@ -186,7 +186,7 @@ def _other_inputs(settings: Data, defaults: Keys) -> Iterator[tuple[str, Data]]:
 
 def open_ended(name: str, data: Data) -> Value:
     """`data`, in which each mapping has further keys that are not known."""
-    if not isinstance(data, dict):
+    if not isinstance(data, dict) or name.endswith(".inputs"):
         return from_data(data)
     known = {key.lower(): open_ended(f"{name}.{key}", value) for key, value in data.items()}
     return Partial(Unknown(Uncertainty.RUN, name), known)

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from cclmatrix.expressions.syntax import Lookup, Tree, parse_expression
+from cclmatrix.gha.scopes import ID_TOKEN
 from cclmatrix.importer import rewrite
 from cclmatrix.importer.compare import cancel_setting
 from cclmatrix.importer.drafts import (
     Draft,
     Drafter,
+    used_grants,
     why_raw,
-    with_constant_inputs,
+    with_constants,
     without_our_results,
 )
 from cclmatrix.importer.handover import Handovers, may_download_unseen
 from cclmatrix.importer.layout import lay_out
+from cclmatrix.importer.machines import uses_accelerator
 from cclmatrix.importer.rewrite import Keys, NotImportable, listed, mapping
 from cclmatrix.importer.rows import NeverRuns, OldRow, RowFinder, unknown_row
 from cclmatrix.importer.runs import sample_runs
@@ -41,6 +45,7 @@ _SWITCHES = {
         "github.event_name != 'pull_request' || !github.event.pull_request.draft",
     ),
 }
+_RESULT = re.compile(r"\bneeds\.([\w-]+|\*)\.result\b")
 _FIRST_KEYS = ("name", "needs", "if", "runs-on", "uses", "permissions", "env", "defaults")
 
 
@@ -130,6 +135,7 @@ class Translator:
                     drafts[key] = drafter.drafts(rows[key])
                 except NotImportable as error:
                     kept[key] = str(error)
+            kept |= self._for_their_results(drafts)
             if len(kept) == count:
                 break
         computed = self._replaced_jobs(kept, drafts)
@@ -146,9 +152,19 @@ class Translator:
             for each in self.old.events.values()
             for name in mapping(mapping(each).get("inputs"))
         ]
-        return [
-            with_constant_inputs(row, index, len(rows), declared) for index, row in enumerate(rows)
-        ]
+        return [with_constants(row, index, len(rows), declared) for index, row in enumerate(rows)]
+
+    def _for_their_results(self, drafts: Mapping[str, list[Draft]]) -> dict[str, str]:
+        """A stage can read only a raw job's result, so one of the two must stay raw."""
+        for key, each in drafts.items():
+            read = set(_RESULT.findall(repr([draft.keys for draft in each]).lower()))
+            needs = [need for need in each[0].row.needs if need in drafts and read & {need, "*"}]
+            on_gpus = {name for name in (key, *needs) if uses_accelerator(self.old.jobs[name].keys)}
+            if needs and on_gpus == {key}:
+                return dict.fromkeys(needs, f"the GPU job '{key}' reads its result")
+            if needs:
+                return {key: f"it reads the result of '{needs[0]}'"}
+        return {}
 
     def _read_unseen(self, steps: Mapping[OldRow, list[Keys]]) -> set[str]:
         """The jobs whose uploads something that we cannot look into may fetch by name."""
@@ -257,6 +273,13 @@ class Translator:
             keys["steps"] = [
                 without_our_results(mapping(step), handovers) for step in listed(keys["steps"])
             ]
+            # Often it is the workflow's block, which is meant for other jobs.
+            if ID_TOKEN in mapping(keys.get("permissions")) and ID_TOKEN not in used_grants(
+                keys, keys["steps"]
+            ):
+                keys["permissions"] = {
+                    s: v for s, v in keys["permissions"].items() if s != ID_TOKEN
+                }
         if callee := self._moved.get(local_callee(keys) or ""):
             keys["uses"] = f"./.github/workflows/{callee.output}"
             keys["permissions"] = {**callee.grants, **mapping(keys.get("permissions"))}

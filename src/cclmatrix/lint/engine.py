@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cclmatrix.errors import BadFile, Place, Problem, did_you_mean
-from cclmatrix.gha.callees import Address, Callees, Fetch, is_remote
+from cclmatrix.gha.callees import Address, Callees, Fetch, Unsaved, is_remote
 from cclmatrix.gha.model import GitHubWorkflow, is_blank, read_workflow
 from cclmatrix.lint.files import name_from
 from cclmatrix.lint.rule import LintedWorkflow, LintFinding
@@ -28,10 +28,12 @@ from cclmatrix.yamlfile import Mapping, parse_yaml, read_text
 class Linter:
     """Names files from `root`, and reads each callee once: make a new one after a change."""
 
-    def __init__(self, root: Path, fetch: Fetch | None = None) -> None:
+    def __init__(
+        self, root: Path, fetch: Fetch | None = None, unsaved: Unsaved | None = None
+    ) -> None:
         self._root = root
         self._settings = read_settings(root)
-        self._callees = Callees(root, fetch)
+        self._callees = Callees(root, fetch, unsaved)
         self._walker = Walker(self._settings.table, self._callees)
         self._files: dict[str, tuple[GitHubWorkflow | None, list[IgnoreComment]]] = {}
         unknown = [

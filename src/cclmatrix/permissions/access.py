@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from cclmatrix.gha.callees import Callees
+from cclmatrix.gha.callees import Callees, Unsaved
 from cclmatrix.gha.events import from_a_fork
 from cclmatrix.gha.model import child, image_of, read_job, text
 from cclmatrix.gha.scopes import ID_TOKEN, covers
@@ -35,8 +35,8 @@ class JobAccess:
 
 
 class Deriver:
-    def __init__(self, root: Path) -> None:
-        self._walker = Walker(read_settings(root).table, Callees(root))
+    def __init__(self, root: Path, unsaved: Unsaved | None = None) -> None:
+        self._walker = Walker(read_settings(root).table, Callees(root, unsaved=unsaved))
         self._fork = from_a_fork("pull_request")
 
     def access(self, node: Mapping) -> JobAccess:

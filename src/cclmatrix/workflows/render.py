@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from cclmatrix.errors import BadFile, Place, Problem
 from cclmatrix.generated import header
+from cclmatrix.gha.callees import Unsaved
 from cclmatrix.gha.model import is_hosted
 from cclmatrix.lint.engine import Linter
 from cclmatrix.matrix.plan import Plan
@@ -34,7 +35,9 @@ class Rendering:
 def render(plan: Plan, pins: Mapping[str, Pin] | None = None) -> Rendering:
     """`pins`, if given, is used in place of the project's pins file."""
     pinner = Pinner(read_pins(plan.root) if pins is None else pins)
-    templates, deriver, linter = Templates(plan.root, pinner), Deriver(plan.root), Linter(plan.root)
+    templates = Templates(plan.root, pinner)
+    callees = _generated_callees(plan, templates, pinner)
+    deriver, linter = Deriver(plan.root, callees), Linter(plan.root, unsaved=callees)
     files: dict[str, str] = {}
     entries: dict[str, RenderedJob] = {}
     errors: list[Problem] = []
@@ -63,6 +66,15 @@ def render(plan: Plan, pins: Mapping[str, Pin] | None = None) -> Rendering:
         for key in pinner.unpinned
     )
     return Rendering(files=files, entries=entries, pinner=pinner, warnings=tuple(warnings))
+
+
+def _generated_callees(plan: Plan, templates: Templates, pinner: Pinner) -> Unsaved:
+    """The workflows that raw jobs call, as they are about to be written. The disk's may be old."""
+    uses = {str(job.keys.get("uses")) for workflow in plan.workflows for job in workflow.raw_jobs}
+    called = [workflow for workflow in plan.workflows if f"./{workflow.output}" in uses]
+    texts: Unsaved = dict.fromkeys(workflow.output for workflow in called)
+    deriver = Deriver(plan.root, texts)
+    return {w.output: Composer(plan, w, templates, pinner, deriver).text() for w in called}
 
 
 def _own_labels(plan: Plan) -> list[str]:
