@@ -236,6 +236,7 @@ def test_a_matrix_below_the_top_of_its_repository_is_warned_of(tmp_path, monkeyp
         ("{pull_request: {types: [opened]}}", "", "a push to one starts no run"),
         ("{push: {paths: ./src/**}}", "", "'./src/**' matches no file"),
         ("{push: {paths-ignore: docs/}}", "", "'docs/' matches no file"),
+        ("{push: {paths: 'v[9-0]'}}", "", "has a backward range"),
         ("push", "{runner: lab, timeout: 3h}", "'lab' expire after 60m"),
         ("push", "{runner: lab}", None),
     ],
@@ -272,3 +273,24 @@ def test_test_infra_looks_in_ecr_only_for_an_image_that_may_be_there(keys, setti
     assert ("waits up to two hours" in generate().output) == warns
     found = re.findall(r"use-custom-docker-registry: (\w+)", WORKFLOW.read_text())
     assert found == [setting] * bool(setting)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("pins.json", "{\n,", "pins.json:2:1: not valid JSON"),
+        ("pins.json", "[" * 100_000, "nested too deeply"),
+        ("pins.json", '{"format": 1, "pins": {"a/b": {"commit": "v1"}}}', "pins: a/b: commit: "),
+        (
+            "gloo.yaml",
+            GLOO + "jobs: {a: {name: gate-gloo, runs-on: b, steps: [{run: c}]}}",
+            "would pass for the required check",
+        ),
+    ],
+    ids=["syntax", "depth", "commit", "gate"],
+)
+def test_a_bad_file_is_named_with_its_fault(name, text, cause):
+    write(f"matrix/{name}", text)
+    result = generate()
+    assert (result.exit_code, generated()) == (2, {})
+    assert cause in result.output

@@ -1,6 +1,7 @@
 """The inspecting job's real scripts, in a real repository."""
 
 import pytest
+from support.actions_service import our_evaluator
 from support.clones import Clone
 from support.projects import PROJECT
 from support.rendering import jobs_of, run_step
@@ -96,3 +97,14 @@ def test_an_image_is_tagged_with_a_folders_tree_hash(tmp_path):
     assert run_step(step, step["env"], tmp_path).stdout == f"tree-1={tree}\n"
     image = jobs["test-x-stable"]["container"]["image"]
     assert image == "ghcr.io/o/ci:${{ needs.inspect-x.outputs.tree-1 }}"
+
+
+@pytest.mark.parametrize(("entry", "expected"), [("x.yml", "false"), ("release.yml", "true")])
+def test_a_called_run_is_not_filtered(tmp_path, entry, expected):
+    matrix = "backend: gloo\non: {push: {paths: src/**}, workflow_call: }\ntargets: {runner: cpu}"
+    step = jobs_of(tmp_path, matrix)["inspect-x"]["steps"][1]
+    commit(tmp_path, "README.md")
+    github = {"workflow_ref": f"us/repo/.github/workflows/{entry}@refs/heads/main"}
+    (called,) = our_evaluator([step["env"]["CALLED"]], {"github": github})
+    env = {"BASE": "HEAD^1", "CALLED": called, "GITHUB_EVENT_NAME": "push", "GITHUB_REF": "main"}
+    assert run_step(step, step["env"] | env, tmp_path).stdout == f"changed={expected}\n"

@@ -72,4 +72,4 @@ def test_secrets_reach_a_job_by_name_and_never_its_script(tmp_path):
     }
     assert "${{" not in plain["steps"][1]["run"]
     assert (callee["secrets"], callee["with"]["secrets-env"]) == ("inherit", "HF_TOKEN")
-    assert f"<<'JSON'\n{variables}\nJSON\n" in callee["with"]["script"]
+    assert f"""<<'"END"'\n{variables}\n"END"\n""" in callee["with"]["script"]

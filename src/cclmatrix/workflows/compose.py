@@ -175,6 +175,7 @@ class Composer:
         body = raw_jobs.raw_job_body(job, self._results, self._pinner)
         node = parse_yaml(body, f"the job {job.key}")
         assert isinstance(node, Mapping)
+        self.problems += raw_jobs.raw_job_problems(job, self._plan)
         self.problems += limits.string_problems(job.key, node, job.place)
         self.warnings += grants.unknown_needs_of_raw_job(job, self._deriver)
         declared = job.keys.get("permissions")
@@ -242,6 +243,7 @@ class Composer:
                 for event, patterns in workflow.triggers.paths.items()
             },
             "trees": self._trees,
+            "is_called": triggers.is_called(workflow),
             "ignored_label": self._ignored_label,
             "ignored_label_title": IGNORED_LABEL_TITLE,
             "gate_name": self._gate,
@@ -308,12 +310,11 @@ class Composer:
         return f"{_row_start(self.entries[job.id])} {due} {token} {excuse}".strip()
 
     def _raw_row(self, job: RawJob) -> str:
-        """Its own `if` decides whether it is due, and the jobs that it needs have rows too."""
         if job.disabled:
             return f"{job.key} disabled false - {as_text(job.disabled)}"
         entry, has_status = self._raw_entries[job.key], raw_jobs.reports_its_status(job)
         result = entry.result if has_status else f"needs.{job.key}.result"
-        due = "false" if "if" in job.keys or job.needs or job.raw_needs else "true"
+        due = raw_jobs.raw_job_is_due(job, self._results)
         token = "token" if entry.guarded else "-"
         return (
             f"{job.key} ${{{{ {result} }}}} {due} {token}"

@@ -118,12 +118,11 @@ def apply_changes(root: Path, changes: list[Change]) -> None:
 
 @contextmanager
 def _signals_deferred() -> Iterator[None]:
-    """A signal that would end the process is delivered only after the block."""
+    """A signal, such as SIGTERM, is delivered only after the block."""
     if not hasattr(signal, "pthread_sigmask"):  # Windows
         yield
         return
-    ending = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, ending)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         yield
     finally:

@@ -109,6 +109,8 @@ def read_pins(root: Path) -> dict[str, Pin]:
     except json.JSONDecodeError as error:
         place = Place(PINS_FILE, error.lineno, error.colno)
         raise BadFile([Problem(place, f"not valid JSON: {error.msg}.")]) from None
+    except RecursionError:
+        raise BadFile([Problem(Place(PINS_FILE), "the JSON is nested too deeply.")]) from None
     except ValidationError as error:
         raise BadFile([Problem(Place(PINS_FILE), f"{first_error(error)}.")]) from None
 

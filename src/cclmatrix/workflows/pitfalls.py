@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 
 from cclmatrix.errors import Place, Problem
@@ -52,6 +53,8 @@ def _of_paths(workflow: Workflow) -> Iterator[str]:
                     f"the path pattern '{pattern}' matches no file. A pattern starts at the top of "
                     "the repository, with no '/' or './', and a folder's files are 'FOLDER/**'."
                 )
+            elif any(low > high for low, high in re.findall(r"\[\w*?(\w)-(\w)", pattern)):
+                yield f"the path pattern '{pattern}' has a backward range, so every change runs."
 
 
 def _of_size(jobs: list[Job], text: str) -> Iterator[str]:

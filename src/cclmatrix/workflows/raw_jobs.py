@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from cclmatrix.errors import BadFile, Problem
-from cclmatrix.matrix.plan import RawJob, Yaml
-from cclmatrix.workflows.conditions import Formula, all_of
+from cclmatrix.matrix.plan import Plan, RawJob, Yaml
+from cclmatrix.workflows.conditions import Formula, all_of, any_of
 from cclmatrix.workflows.jobview import for_github, raw_step
 from cclmatrix.workflows.pins import Pinner
-from cclmatrix.workflows.results import Results
-from cclmatrix.workflows.yamltext import after_key
+from cclmatrix.workflows.results import Results, key_of
+from cclmatrix.workflows.yamltext import Evaluated, after_key
 
 _WRITTEN_BY_THE_WORKFLOW = ("name", "if", "permissions")
 _EXPRESSION = re.compile(r"\$\{\{(?:[^'}]|'[^']*'|\}(?!\}))*\}\}")
@@ -39,6 +40,15 @@ def raw_job_body(job: RawJob, results: Results, pinner: Pinner) -> str:
     return "\n".join(f"    {key}:{after_key(value, 6)}" for key, value in values.items())
 
 
+def raw_job_problems(job: RawJob, plan: Plan) -> Iterator[Problem]:
+    if job.key.lower().startswith("cclmatrix-artifact-"):
+        yield Problem(job.place, f"the key '{job.key}' is reserved for cclmatrix's own jobs.")
+    name = job.keys.get("name", job.key)
+    if name in (f"gate-{workflow.name}" for workflow in plan.workflows):
+        cause = f"a job named '{name}' would pass for the required check. Choose another name."
+        yield Problem(job.place, cause)
+
+
 def reports_its_status(job: RawJob) -> bool:
     """Whether we add the output by which the gate sees through `continue-on-error`."""
     outputs = job.keys.get("outputs")
@@ -63,6 +73,24 @@ def raw_job_condition(job: RawJob, results: Results) -> Formula:
         lambda call: f"({success})" if str(call[1]).lower() == "success" else call[0], code
     )
     return all_of([f"({code})"])
+
+
+def raw_job_is_due(job: RawJob, results: Results) -> Evaluated:
+    """Its `if` as the gate can evaluate it: with no status calls, and as if not cancelled."""
+    before = [f"needs.{key_of(each)}.result" for each in results.ancestors_of(job)]
+    values = {
+        "always": "true",
+        "cancelled": "false",
+        "success": str(all_of(f"{result} == 'success'" for result in before) or "true"),
+        "failure": str(any_of(f"{result} == 'failure'" for result in before) or "false"),
+    }
+    condition = raw_job_condition(job, results)
+    if not any(call[1] for call in _STATUS_CALL.finditer(str(condition))):
+        condition = all_of(["success()" * bool(before), condition])
+    code = _STATUS_CALL.sub(
+        lambda call: f"({values[call[1].lower()]})" if call[1] else call[0], str(condition)
+    )
+    return all_of([code and f"!!({code})"]).evaluated
 
 
 def _with_jobs_for_stages(data: Yaml, job: RawJob, results: Results, key: str = "") -> Yaml:

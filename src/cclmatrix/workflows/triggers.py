@@ -52,6 +52,14 @@ def is_ignored_label(workflow: Workflow) -> Formula:
     return all_of(["endsWith(github.event.action, 'labeled')", *others])
 
 
+def is_called(workflow: Workflow) -> str:
+    """Evaluates to whether another workflow called this one. It is empty if none can."""
+    if "workflow_call" not in workflow.triggers.events:
+        return ""
+    own_file = quoted(f"/{workflow.output}@")
+    return all_of([f"!contains(github.workflow_ref, {own_file})"]).evaluated
+
+
 def run_values(workflow: Workflow, ignored_label: Formula) -> dict[str, object]:
     """The variables of workflow.yml.j2 that concern whole runs."""
     # In a called workflow, github.workflow is the caller's name.

@@ -37,5 +37,8 @@ for name in os.environ["WANTED_SECRETS"].split() or secrets:
 checkout = folders.pop("CHECKOUT")
 env |= {name: str(folder) for name, folder in folders.items()}
 env["PATH"] = os.pathsep.join([os.environ["STAND_IN_CONDA"] + "/bin", env["PATH"]])
-lines = ["set -euo pipefail", 'eval "$(conda shell.bash hook)"', "set -x", os.environ["SCRIPT"]]
+# A container's steps run in its sh, and on Ubuntu that one's echo decodes backslashes.
+shell = "bash" if sys.argv[1] == "v2" else "dash"
+script = subprocess.check_output([shell, "-c", 'echo "$SCRIPT"'], text=True)
+lines = ["set -euo pipefail", 'eval "$(conda shell.bash hook)"', "set -x", script]
 sys.exit(subprocess.call(["bash", "-c", "\n".join(lines)], cwd=checkout, env=env))

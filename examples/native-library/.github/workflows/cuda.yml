@@ -33,7 +33,7 @@ jobs:
         bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.2-py3.12-stable -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
         # The callee also uploads dist/*.whl, which would store each of our wheels twice.
-        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
+        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -exec bash -c 'rm -f "dist/${0##*/}"' {} ';'
 
   build-cuda-cuda13_2-py3_12-nightly:
     name: build-cuda-cuda13.2-py3.12-nightly
@@ -54,7 +54,7 @@ jobs:
         bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.2-py3.12-nightly -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
         # The callee also uploads dist/*.whl, which would store each of our wheels twice.
-        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
+        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -exec bash -c 'rm -f "dist/${0##*/}"' {} ';'
 
   build-cuda-cuda13_2-py3_12-nightly-lean:
     name: build-cuda-cuda13.2-py3.12-nightly-lean
@@ -75,7 +75,7 @@ jobs:
         bash .github/cclmatrix/bootstrap.sh nox -s build-cuda-cuda13.2-py3.12-nightly-lean -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
         # The callee also uploads dist/*.whl, which would store each of our wheels twice.
-        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
+        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -exec bash -c 'rm -f "dist/${0##*/}"' {} ';'
 
   cpp-cuda-cuda13_2-py3_12-stable:
     name: cpp-cuda-cuda13.2-py3.12-stable
@@ -135,9 +135,9 @@ jobs:
       download-artifact: ${{ needs.cclmatrix-artifact-1.outputs.name }}
       upload-artifact: test-cuda-cuda13.2-py3.12-stable${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        read -r CCL_VARS <<'JSON'
+        read -r CCL_VARS <<'"END"'
         {"QUARANTINED_TESTS": ${{ toJSON(vars.QUARANTINED_TESTS) }}}
-        JSON
+        "END"
         export CCL_VARS
         export CCL_IMAGE=pytorch/almalinux-builder:cuda13.2
         exec bash .github/cclmatrix/bootstrap.sh nox -s test-cuda-cuda13.2-py3.12-stable -- \
@@ -161,9 +161,9 @@ jobs:
       download-artifact: ${{ needs.cclmatrix-artifact-2.outputs.name }}
       upload-artifact: test-cuda-cuda13.2-py3.12-nightly${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        read -r CCL_VARS <<'JSON'
+        read -r CCL_VARS <<'"END"'
         {"QUARANTINED_TESTS": ${{ toJSON(vars.QUARANTINED_TESTS) }}}
-        JSON
+        "END"
         export CCL_VARS
         export CCL_IMAGE=pytorch/almalinux-builder:cuda13.2
         exec bash .github/cclmatrix/bootstrap.sh nox -s test-cuda-cuda13.2-py3.12-nightly -- \
@@ -187,9 +187,9 @@ jobs:
       download-artifact: ${{ needs.cclmatrix-artifact-3.outputs.name }}
       upload-artifact: test-cuda-cuda13.2-py3.12-nightly-lean${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        read -r CCL_VARS <<'JSON'
+        read -r CCL_VARS <<'"END"'
         {"QUARANTINED_TESTS": ${{ toJSON(vars.QUARANTINED_TESTS) }}}
-        JSON
+        "END"
         export CCL_VARS
         export CCL_IMAGE=pytorch/almalinux-builder:cuda13.2
         exec bash .github/cclmatrix/bootstrap.sh nox -s test-cuda-cuda13.2-py3.12-nightly-lean -- \

@@ -34,7 +34,7 @@ jobs:
         bash .github/cclmatrix/bootstrap.sh nox -s build-rocm-rocm10.0-py3.12-nightly -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
         # The callee also uploads dist/*.whl, which would store each of our wheels twice.
-        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
+        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -exec bash -c 'rm -f "dist/${0##*/}"' {} ';'
 
   gate-rocm:
     name: gate-rocm

@@ -120,9 +120,9 @@ jobs:
       secrets-env: HF_TOKEN
       upload-artifact: test-gloo-py3.10-2.13.0-a10g${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        read -r CCL_VARS <<'JSON'
+        read -r CCL_VARS <<'"END"'
         {"QUARANTINED_TESTS": ${{ toJSON(vars.QUARANTINED_TESTS) }}}
-        JSON
+        "END"
         export CCL_VARS
         export CCL_IMAGE=pytorch/almalinux-builder:cpu
         exec bash .github/cclmatrix/bootstrap.sh nox -s test-gloo-py3.10-2.13.0-a10g -- \
@@ -145,9 +145,10 @@ jobs:
       secrets-env: HF_TOKEN
       upload-artifact: test-gloo-py3.10-2.13.0-h100${{ github.run_attempt != 1 && format('-attempt{0}', github.run_attempt) || '' }}
       script: |
-        read -r CCL_VARS <<'JSON'
+        read -r CCL_VARS <<'"END"'
         {"QUARANTINED_TESTS": ${{ toJSON(vars.QUARANTINED_TESTS) }}}
-        JSON
+        "END"
+        CCL_VARS=$(grep -m1 '^{"' <<<"${SCRIPT:-$CCL_VARS}")
         export CCL_VARS
         export CCL_IMAGE=pytorch/almalinux-builder:cpu
         exec bash .github/cclmatrix/bootstrap.sh nox -s test-gloo-py3.10-2.13.0-h100 -- \
@@ -217,6 +218,7 @@ jobs:
         shell: bash
         run: |
           rm -rf .cclmatrix || true
+          chmod -R u+w "$RUNNER_TEMP" || true
           if ((EUID == 0)); then
             chown -Rh "$(stat -c %u:%g "$RUNNER_TEMP")" "$GITHUB_WORKSPACE" "$RUNNER_TEMP" || true
           fi

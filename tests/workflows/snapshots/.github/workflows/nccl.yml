@@ -106,6 +106,7 @@ jobs:
         shell: bash
         run: |
           rm -rf .cclmatrix || true
+          chmod -R u+w "$RUNNER_TEMP" || true
 
   test-nccl-cuda13_0-stable-dgx:
     name: test-nccl-cuda13.0-stable-dgx
@@ -152,6 +153,7 @@ jobs:
         shell: bash
         run: |
           rm -rf .cclmatrix || true
+          chmod -R u+w "$RUNNER_TEMP" || true
           if ((EUID == 0)); then
             chown -Rh "$(stat -c %u:%g "$RUNNER_TEMP")" "$GITHUB_WORKSPACE" "$RUNNER_TEMP" || true
           fi

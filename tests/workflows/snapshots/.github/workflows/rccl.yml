@@ -37,7 +37,7 @@ jobs:
         bash .github/cclmatrix/bootstrap.sh nox -s build-rccl-rocm7.14-stable -- \
           --no-container --artifacts "$RUNNER_ARTIFACT_DIR" --results "$RUNNER_ARTIFACT_DIR"
         # The callee also uploads dist/*.whl, which would store each of our wheels twice.
-        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -printf 'dist/%f\0' | xargs -0 rm -f --
+        find "$RUNNER_ARTIFACT_DIR" -name '*.whl' -exec bash -c 'rm -f "dist/${0##*/}"' {} ';'
 
   build-rccl-rocm10_0-stable:
     name: build-rccl-rocm10.0-stable
@@ -86,6 +86,7 @@ jobs:
         shell: bash
         run: |
           rm -rf .cclmatrix || true
+          chmod -R u+w "$RUNNER_TEMP" || true
           if ((EUID == 0)); then
             chown -Rh "$(stat -c %u:%g "$RUNNER_TEMP")" "$GITHUB_WORKSPACE" "$RUNNER_TEMP" || true
           fi
@@ -166,6 +167,7 @@ jobs:
         shell: bash
         run: |
           rm -rf .cclmatrix || true
+          chmod -R u+w "$RUNNER_TEMP" || true
           if ((EUID == 0)); then
             chown -Rh "$(stat -c %u:%g "$RUNNER_TEMP")" "$GITHUB_WORKSPACE" "$RUNNER_TEMP" || true
           fi
