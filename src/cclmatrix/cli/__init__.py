@@ -28,6 +28,7 @@ _COMMANDS = (
     "repro",
     "bisect",
     "doctor",
+    "durations",
     "pin",
     "trust-policy",
     "schema",

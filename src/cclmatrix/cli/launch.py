@@ -10,7 +10,7 @@ from dataclasses import replace
 import click
 from click.core import ParameterSource
 
-from cclmatrix.cli.world_options import Seconds, world_options
+from cclmatrix.cli.world_options import Seconds, shake_option, world_options
 from cclmatrix.errors import BadInput
 from cclmatrix.ranks.spec import AUTO, DEFAULT_GRACE, SCRIPT_TIMEOUT, ScriptProgram
 from cclmatrix.worlds.options import WorldOptions
@@ -82,6 +82,7 @@ class _LaunchCommand(click.Command):
     show_default=True,
     help="How long the ranks get to save their work after SIGTERM or Ctrl-C.",
 )
+@shake_option
 @click.option("-m", "--module", "is_module", is_flag=True, help="SCRIPT is a module's name.")
 @click.option(
     "--start",
@@ -96,6 +97,7 @@ def command(
     options: WorldOptions,
     nproc_per_node: str | None,
     grace: float,
+    shake: int | None,
     is_module: bool,
     start: str,
     script: str,
@@ -117,7 +119,7 @@ def command(
     program = ScriptProgram(target=script, arguments=arguments, is_module=is_module)
     ranks = _ranks_of(nproc_per_node, options.ranks)
     options = replace(options, ranks=ranks, limits=replace(options.limits, grace=grace))
-    sys.exit(launch(options, program, start=start, requires_backend=is_named))
+    sys.exit(launch(options, program, start=start, shake=shake, requires_backend=is_named))
 
 
 def _ranks_of(nproc_per_node: str | None, ranks: int | None) -> int | None:

@@ -8,6 +8,7 @@ import click
 
 from cclmatrix.jobs.state.options import MAX_SEED, RunOptions
 
+_NEW_SEED = -1
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
@@ -36,6 +37,21 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
     help="The smoke suite's seed; by default a new one, which the lock records.",
 )
 @click.option(
+    "--repeat",
+    type=click.IntRange(min=1),
+    default=1,
+    metavar="N",
+    help="Prepare once, run the tests N times, and say how often each failed.",
+)
+@click.option(
+    "--shake",
+    type=click.IntRange(_NEW_SEED, MAX_SEED),
+    is_flag=False,
+    flag_value=_NEW_SEED,
+    metavar="[SEED]",
+    help="Delay single ranks briefly, to bring out races. SEED repeats an earlier run's delays.",
+)
+@click.option(
     "--artifacts",
     type=_FOLDER,
     metavar="DIR",
@@ -57,6 +73,8 @@ def command(
     ranks: int | None,
     share_gpus: bool,
     seed: int | None,
+    repeat: int,
+    shake: int | None,
     artifacts: Path | None,
     results: Path | None,
 ) -> str | None:
@@ -71,6 +89,7 @@ def command(
       cclmatrix run test-gloo
       cclmatrix run test-rccl --dry-run
       cclmatrix run test-nccl-cuda13.0-py3.12-nightly --ranks 2 --shell
+      cclmatrix run test-gloo --repeat 20 --shake
     """
     from cclmatrix.jobs.command import run_by_name
     from cclmatrix.matrix.load import load_plan
@@ -81,7 +100,9 @@ def command(
         refresh=refresh,
         ranks=ranks,
         share_gpus=share_gpus,
-        seed=seed,
+        seed=seed if shake in (None, _NEW_SEED) else shake,
+        shake=shake is not None,
+        repeat=repeat,
         artifacts=artifacts,
         results=results,
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from cclmatrix.cli.world_options import Seconds, report_options
+from cclmatrix.cli.world_options import Seconds, report_options, shake_option
 from cclmatrix.ranks.spec import SCRIPT_TIMEOUT, Limits
 from cclmatrix.worlds.options import ReportFiles
 
@@ -23,6 +23,7 @@ from cclmatrix.worlds.options import ReportFiles
     f"[default: the script's own, or {SCRIPT_TIMEOUT:g}]",
 )
 @click.option("--deadline", type=Seconds(), help="How long the whole command may take.")
+@shake_option
 @report_options
 # For the job runner, which warns only if none of a job's scripts had a world.
 @click.option("--world-is-optional", is_flag=True, hidden=True)
@@ -30,6 +31,7 @@ from cclmatrix.worlds.options import ReportFiles
 def command(
     timeout: float | None,
     deadline: float | None,
+    shake: int | None,
     json_path: Path | None,
     junit: Path | None,
     logs: Path | None,
@@ -56,4 +58,4 @@ def command(
         timeout=timeout or SCRIPT_TIMEOUT, timeout_given=bool(timeout), deadline=deadline
     )
     files = ReportFiles(json_path=json_path, junit=junit, logs=logs)
-    sys.exit(watch(words, limits, files, world_is_optional=world_is_optional))
+    sys.exit(watch(words, limits, files, shake=shake, world_is_optional=world_is_optional))

@@ -118,6 +118,14 @@ _OPTIONS = (
 )
 
 
+shake_option = click.option(
+    "--shake",
+    type=click.IntRange(min=0),
+    metavar="SEED",
+    help="Delay single ranks briefly, to bring out races. The same SEED gives the same delays.",
+)
+
+
 def report_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_REPORT_OPTIONS):
         option(command)

@@ -7,11 +7,14 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cclmatrix import git
 from cclmatrix.backends import BACKEND_VARIABLES
 from cclmatrix.errors import CannotRunHere, CclmatrixError, CheckFailed
+from cclmatrix.jobs import pytest_results
 from cclmatrix.jobs.always import then_always
 from cclmatrix.jobs.compiler_cache import CompilerCache
 from cclmatrix.jobs.github_variables import github_variables
@@ -23,6 +26,7 @@ from cclmatrix.jobs.install.interpreter import describe
 from cclmatrix.jobs.lock_writer import LockWriter
 from cclmatrix.jobs.process.shell import Shell, numbered
 from cclmatrix.jobs.process.supervisor import JobSupervisor, TimedOut, uninterrupted
+from cclmatrix.jobs.repeat import repeat
 from cclmatrix.jobs.state import artifacts
 from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import InstalledTorch, Phase
@@ -31,7 +35,7 @@ from cclmatrix.jobs.watched_scripts import run_watched
 from cclmatrix.matrix.plan import SmokeRun
 from cclmatrix.ranks.sharing import check_can_share, with_shared_gpus
 from cclmatrix.report import console
-from cclmatrix.startup import search_path_with_hook
+from cclmatrix.startup import SHAKE_VARIABLE, search_path_with_hook
 
 _SUMMARY_VARIABLE = "GITHUB_STEP_SUMMARY"
 _DIAGNOSIS_SECONDS = 15  # past its own deadline, for the suite to say which rank is late
@@ -94,15 +98,12 @@ class _Execution:
                 console.say("The job is prepared. Leave this shell to end it.")
                 shell.open_for_user(f"({job.id}) \\W \\$ ")
                 return
-            lock_writer.begin("smoke")
-            for title, run in zip(numbered("smoke", len(job.smoke)), job.smoke, strict=True):
-                with shell.step(title):
-                    self._smoke(title, run, python.executable, allocation)
-            lock_writer.begin("run")
-            if job.watch:
-                run_watched(job, shell, self._context.paths.reports, allocation.on_first_node)
+            run_tests = partial(self._run_tests, python.executable, allocation)
+            if self._context.options.repeat > 1:
+                repeat(run_tests, self._context, shell, lock_writer)
             else:
-                shell.run_scripts("run", job.run, via=allocation.on_first_node)
+                run_tests(self._context.seed)
+        pytest_results.report_empty_runs(self._context)
         if job.artifacts:
             with self._step("artifacts"):
                 version = python.version
@@ -117,6 +118,7 @@ class _Execution:
         """Whatever the outcome. `run` may have installed packages too."""
         lock_writer, installation = self._lock_writer, self._installation
         lock_writer.update(steps=tuple(self._shell.times))
+        lock_writer.record_tests(pytest_results.collect_runs(self._context))
         lock_writer.record_flaky(self._shell.flaky)
         lock_writer.record_settings(self._shell.env)
         if installation is None or installation.python is None:
@@ -130,6 +132,25 @@ class _Execution:
     def release_cache(self) -> None:
         if self._installation:
             self._installation.close()
+
+    def _run_tests(self, python: str, allocation: slurm.Allocation, seed: int) -> None:
+        job, shell, options = self._job, self._shell, self._context.options
+        if options.repeat > 1:
+            shell.env["CCL_SEED"] = str(seed)
+            job = replace(job, run=tuple(replace(script, retry=None) for script in job.run))
+        if options.shake:
+            shell.env[SHAKE_VARIABLE] = str(seed)
+            shell.env["PYTHONPATH"] = search_path_with_hook(shell.env)
+        self._lock_writer.begin("smoke")
+        for title, run in zip(numbered("smoke", len(job.smoke)), job.smoke, strict=True):
+            with shell.step(title):
+                name = f"{title} seed {seed}" if options.repeat > 1 else title
+                self._smoke(name, run, python, allocation, seed)
+        self._lock_writer.begin("run")
+        if job.watch:
+            run_watched(job, shell, self._context.paths.reports, allocation.on_first_node)
+        else:
+            shell.run_scripts("run", job.run, via=allocation.on_first_node)
 
     def _install(self) -> Installation:
         job, lock_writer, shell = self._job, self._lock_writer, self._shell
@@ -191,13 +212,15 @@ class _Execution:
             self._lock_writer.update(shared_gpus=gpus)
             console.say(f"{job.ranks} ranks share {gpus} GPU{'s' * (gpus > 1)}")
 
-    def _smoke(self, title: str, run: SmokeRun, python: str, allocation: slurm.Allocation) -> None:
+    def _smoke(
+        self, title: str, run: SmokeRun, python: str, allocation: slurm.Allocation, seed: int
+    ) -> None:
         supervisor = self._shell.supervisor
         report = self._context.paths.reports / title.replace(" ", "-")
         report.parent.mkdir(exist_ok=True)
         deadline = max(supervisor.seconds_left, 1)
         command = [*allocation.on_every_node, *module_command("cclmatrix"), "smoke"]
-        command += [*smoke_flags(run), f"--seed={self._context.seed}", f"--python={python}"]
+        command += [*smoke_flags(run), f"--seed={seed}", f"--python={python}"]
         command += [f"--deadline={deadline:.1f}", f"--logs={report}-logs"]
         command += [f"--json={report}.json", f"--junit={report}.xml"]
         supervisor.extend(_DIAGNOSIS_SECONDS)
@@ -251,6 +274,7 @@ def _initial_env(context: RunContext) -> dict[str, str]:
         "CCL_SEED": str(context.seed),
         "CCL_SHARD": str(job.shard.number if job.shard else 1),
         "CCL_SHARDS": str(job.shard.count if job.shard else 1),
+        **pytest_results.plugin_variables(context),
         "CCL_ALLOW_BLIND": job.allow_blind or "",
         "CCL_VARIANT": job.variant or "",
         "CCL_PYTHON_VERSION": job.python or "",

@@ -16,10 +16,10 @@ from cclmatrix.jobs.install.interpreter import Package
 from cclmatrix.jobs.process.shell import duration
 from cclmatrix.jobs.process.supervisor import TimedOut
 from cclmatrix.jobs.state.context import RunContext
-from cclmatrix.jobs.state.lock import FlakyScript, Hardware, Lock, Phase, Status
+from cclmatrix.jobs.state.lock import FlakyScript, Hardware, Lock, Phase, PytestRun, Status
 from cclmatrix.jobs.state.secrets import Secrets, without_logins
 from cclmatrix.jobs.state.variables import library_settings
-from cclmatrix.records import Name, Release, as_line, as_unicode
+from cclmatrix.records import Name, Record, Release, as_line, as_unicode
 
 _FULL_BYTES = 1024 * 1024
 _PACKAGE: TypeAdapter[tuple[str, str]] = TypeAdapter(tuple[Name, Release])
@@ -43,6 +43,7 @@ class LockWriter:
             hardware=hardware,
             ranks=context.job.ranks,
             seed=context.seed,
+            shaken=context.options.shake,
         )
         self.record_settings({**os.environ, **variables.public})
 
@@ -74,6 +75,12 @@ class LockWriter:
             for title, causes in failures.items()
         )
         self.update(flaky=tuple(flaky))
+
+    def record_tests(self, runs: Sequence[PytestRun]) -> None:
+        self.update(
+            tests=tuple(map(self._masked_record, runs)),
+            repeats=tuple(map(self._masked_record, self.lock.repeats)),
+        )
 
     def record_packages(self, packages: Mapping[str, Package]) -> None:
         kept = {name: packages[name] for name in sorted(packages) if _fits(name, packages[name])}
@@ -107,10 +114,21 @@ class LockWriter:
         failure = self.lock.failure and self._line(self.lock.failure)
         env, settings = self._masked(self.lock.env), self._masked(self.lock.settings)
         self.update(failure=failure, env=env, settings=settings)
+        self.record_tests(self.lock.tests)
         self.record_flaky({script.title: script.failures for script in self.lock.flaky})
 
     def _line(self, text: str) -> str:
         return as_line(self._secrets.mask(text))
+
+    def _masked_record(self, record: Record) -> Record:
+        def masked(value: object) -> object:
+            if isinstance(value, tuple):
+                return tuple(map(masked, value))
+            if isinstance(value, Record):
+                return self._masked_record(value)
+            return self._line(value) if isinstance(value, str) else value
+
+        return record.model_copy(update={name: masked(value) for name, value in record})
 
     def _full_disk(self) -> Path | None:
         temporary = Path(os.environ.get("TMPDIR") or "/tmp")

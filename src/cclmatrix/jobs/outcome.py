@@ -9,6 +9,8 @@ from pathlib import Path
 
 from cclmatrix.errors import CannotRunHere, CheckFailed
 from cclmatrix.jobs.process.shell import duration
+from cclmatrix.jobs.pytest_results import markdown_tables
+from cclmatrix.jobs.repeat import REPEAT_HEADER, repeat_row
 from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import LOCK_NAME, Lock, Phase, Status
 from cclmatrix.matrix.plan import Job
@@ -61,7 +63,9 @@ class JobOutcome:
         if self.ok:
             titles = ", ".join(script.title for script in self.lock.flaky)
             flaky = f", but is flaky: {titles} passed only on a retry" if titles else ""
-            return f"{start} ({duration(self.seconds)}){flaky}"
+            is_empty = self.lock.tests and not any(run.ran for run in self.lock.tests)
+            empty = ", but pytest ran no test" if is_empty else ""
+            return f"{start} ({duration(self.seconds)}){flaky}{empty}"
         phase = "" if self.status == "cannot-run" else f" in {self.phase}"
         return f"{start}{phase}: {self.failure}"
 
@@ -74,6 +78,9 @@ class JobOutcome:
     def as_markdown(self) -> str:
         times = ((step.title, duration(step.seconds)) for step in self.lock.steps)
         parts = [f"**{markdown_text(self.headline)}**"]
+        if self.lock.repeats:
+            parts.append(markdown_table(REPEAT_HEADER, map(repeat_row, self.lock.repeats)))
+        parts += markdown_tables(self.lock.tests)
         if self.lock.flaky:
             attempts = (
                 (script.title, str(number), failure)
@@ -92,9 +99,10 @@ class JobOutcome:
             raise (CannotRunHere if self.status == "cannot-run" else CheckFailed)(str(self))
 
 
-def commands_to_reproduce(context: RunContext) -> tuple[str, ...]:
+def commands_to_reproduce(context: RunContext, seed: int) -> tuple[str, ...]:
     job, options, run_url = context.job, context.options, context.source.run_url
-    flags = [f"--seed {context.seed}"] if job.smoke else []
+    flags = [f"--seed {seed}"] if job.smoke or options.repeat > 1 else []
+    flags = [f"--shake {seed}"] if options.shake else flags
     flags += [f"--ranks {options.ranks}"] if options.ranks else []
     flags += ["--share-gpus"] if options.share_gpus else []
     if job.container and not options.container and not console.on_github():

@@ -73,7 +73,7 @@ class JobRunner:
         pins = self.options.pins
         # A lock's packages and image are those of one job.
         pins = pins and replace(pins, packages={}, image=None, env={})
-        for_needs = replace(self.options, shell=False, pins=pins)
+        for_needs = replace(self.options, shell=False, shake=False, repeat=1, pins=pins)
 
         def consider(need_id: str) -> None:
             if need_id in considered:
@@ -295,7 +295,7 @@ def _save_results(
         lock=lock_writer.lock,
         folder=paths.results,
         seconds=time.monotonic() - started,
-        commands=commands_to_reproduce(context),
+        commands=commands_to_reproduce(context, lock_writer.lock.seed),
     )
     if not outcome.ok:
         (paths.results / MANIFEST_NAME).unlink(missing_ok=True)

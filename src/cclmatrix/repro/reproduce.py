@@ -89,7 +89,9 @@ class Reproduction:
         overridden = not self.here and lock.ranks != job.ranks  # by `run --ranks`
         ranks = self.options.ranks or (lock.ranks if overridden else None)
         state = self.folder / "jobs"
-        options = replace(self.options, state=state, seed=lock.seed, ranks=ranks, pins=pins)
+        options = replace(
+            self.options, state=state, seed=lock.seed, shake=lock.shaken, ranks=ranks, pins=pins
+        )
         if lock.shared_gpus:
             options = replace(options, share_gpus=True)
         if not self.here:  # the token that fetched someone's code is not for that code

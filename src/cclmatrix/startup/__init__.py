@@ -26,6 +26,10 @@ PTH_LINE = (
 )
 
 
+def shake_variables(seed: int | None) -> dict[str, str]:
+    return {} if seed is None else {SHAKE_VARIABLE: str(seed)}
+
+
 def search_path_with_hook(env: Mapping[str, str]) -> str:
     """A value for PYTHONPATH: this folder, and then what `env` has."""
     others = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if path != HOOK_FOLDER]

@@ -17,6 +17,7 @@ from cclmatrix.ranks.outcome import Diagnosis, Outcome
 from cclmatrix.ranks.spec import ScriptProgram
 from cclmatrix.report import console
 from cclmatrix.report.junit import JunitCase, junit_text
+from cclmatrix.startup import shake_variables
 from cclmatrix.worlds.options import WorldOptions
 from cclmatrix.worlds.report import Report, failure_text, software_of, summary_markdown, title_of
 from cclmatrix.worlds.session import open_session
@@ -26,7 +27,12 @@ from cclmatrix.worlds.watch_report import is_fault, world_fields
 
 
 def launch(
-    options: WorldOptions, script: ScriptProgram, *, start: str, requires_backend: bool
+    options: WorldOptions,
+    script: ScriptProgram,
+    *,
+    start: str,
+    shake: int | None = None,
+    requires_backend: bool,
 ) -> int:
     """Returns the exit status. With `requires_backend`, a script that starts another one fails."""
     if not script.is_module and not Path(script.target).exists():
@@ -40,7 +46,10 @@ def launch(
     with (
         Watcher(options.limits, signals=signals.ending, on_result=results.add) as watcher,
         open_session(
-            options, script=script, env=watcher.variables(os.environ), signals=signals
+            options,
+            script=script,
+            env=watcher.variables(os.environ) | shake_variables(shake),
+            signals=signals,
         ) as session,
     ):
         outcome = _with_backend_used(session.run(script), requires_backend)

@@ -18,7 +18,7 @@ from cclmatrix.ranks.nodes import placement
 from cclmatrix.ranks.outcome import Diagnosis
 from cclmatrix.ranks.spec import Limits
 from cclmatrix.report import console
-from cclmatrix.startup import NO_WORLD_WARNING
+from cclmatrix.startup import NO_WORLD_WARNING, shake_variables
 from cclmatrix.worlds.command import UserCommand
 from cclmatrix.worlds.options import ReportFiles
 from cclmatrix.worlds.report import make_logs_folder, print_diagnosis, write_json
@@ -31,7 +31,12 @@ _DIAGNOSIS_SECONDS = 10.0  # past the deadline, for the worlds to say who is lat
 
 
 def watch(
-    words: Sequence[str], limits: Limits, files: ReportFiles, *, world_is_optional: bool
+    words: Sequence[str],
+    limits: Limits,
+    files: ReportFiles,
+    *,
+    shake: int | None = None,
+    world_is_optional: bool,
 ) -> int:
     """Returns the exit status: 1 after a diagnosis, and otherwise the command's own."""
     if files.logs:
@@ -41,7 +46,11 @@ def watch(
     with (
         signals.catching(),
         Watcher(limits, signals=signals.ending, task=task, on_result=results.add) as watcher,
-        closing(UserCommand(words, {**os.environ, **watcher.variables(os.environ)})) as command,
+        closing(
+            UserCommand(
+                words, {**os.environ, **watcher.variables(os.environ), **shake_variables(shake)}
+            )
+        ) as command,
     ):
         status = _wait_for(command, watcher, results, signals, limits)
         worlds = results.in_order(watcher.finish())

@@ -42,6 +42,7 @@ class Shell:
         self.env = dict(env)
         self.scratch = scratch
         self.times: list[StepTime] = []
+        self.outcomes: list[tuple[str, bool]] = []  # each step's title, and whether it passed
         self.flaky: dict[str, list[str]] = {}  # how each script failed before it passed
         self.github_steps = GitHubSteps(supervisor, root, scratch)
         self._on_output: Callable[[str], None] | None = None
@@ -64,6 +65,7 @@ class Shell:
             outcome = "took"
         finally:
             seconds = time.monotonic() - started
+            self.outcomes.append((title, outcome == "took"))
             self.times.append(StepTime(title=title, seconds=round(seconds, 2)))
             console.say(f"    {title} {outcome} {duration(seconds)}")
 

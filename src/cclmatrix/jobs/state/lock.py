@@ -113,6 +113,43 @@ class FlakyScript(Record):
     failures: tuple[Line, ...]  # of the attempts before it passed
 
 
+class FailedTest(Record):
+    id: Line
+    message: Line
+
+
+class SlowTest(Record):
+    id: Line
+    seconds: float
+
+
+class PytestRun(Record):
+    arguments: Line
+    finished: bool  # false if it was killed; the counts are then those so far
+    passed: int
+    failed: int  # errors in collection, setup and teardown included
+    skipped: int
+    xfailed: int
+    failures: tuple[FailedTest, ...]  # the first 50
+    slowest: tuple[SlowTest, ...]
+
+    @property
+    def command(self) -> str:
+        return f"pytest {self.arguments}".strip()
+
+    @property
+    def ran(self) -> int:
+        return self.passed + self.failed + self.xfailed
+
+
+class RepeatedTest(Record):
+    """A smoke run, a script, or a pytest test that failed, under `--repeat`."""
+
+    title: Line
+    runs: int
+    failed_seeds: tuple[int, ...]
+
+
 class CacheStatistics(Record):
     tool: Name
     hits: int = Field(ge=0)
@@ -147,7 +184,10 @@ class Lock(Document):
     ranks: int = Field(ge=1)
     shared_gpus: int = Field(default=0, ge=0)  # how many the ranks shared; 0 if each had its own
     seed: int = Field(ge=0, le=MAX_SEED)
+    shaken: bool = False  # with `seed`
     steps: tuple[StepTime, ...] = ()
+    tests: tuple[PytestRun, ...] = ()
+    repeats: tuple[RepeatedTest, ...] = ()
     flaky: tuple[FlakyScript, ...] = ()
     cache: CacheStatistics | None = None
 

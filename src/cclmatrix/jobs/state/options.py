@@ -29,6 +29,8 @@ class RunOptions:
     ranks: int | None = None
     share_gpus: bool = False
     seed: int | None = None
+    shake: bool = False  # with the seed
+    repeat: int = 1
     artifacts: Path | None = None  # holds <need id>/; given this, no need is run
     results: Path | None = None
     state: Path | None = None  # instead of $CCLMATRIX_STATE or <root>/.cclmatrix
