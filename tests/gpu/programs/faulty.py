@@ -213,6 +213,17 @@ def stalls_after_a_graph_capture():
     reduce_and_read(tensor)
 
 
+def stalls_between_graph_replays():
+    warm_up()
+    tensor, graph = ones(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        dist.all_reduce(tensor)
+    for step in range(5):
+        stall(step == 2)
+        graph.replay()  # replay
+    reduce_and_read(tensor)
+
+
 def takes_rank_0s_gpu():
     warm_up(gpu=0 if AT_FAULT else None)
 

@@ -44,7 +44,8 @@ def slow_graph_capture():
     with torch.cuda.graph(graph, stream=side):
         dist.all_reduce(tensor)
         time.sleep(LONG)
-    graph.replay()
+    for _ in range(3):
+        graph.replay()
     dist.all_reduce(tensor)
 
 

@@ -174,7 +174,7 @@ def _doing(state: RankState, verdict: Verdict, world: WorldState) -> str:
         return f"killed by {signal_name(state.signal)}{when}{site}{_memory(state)}"
     if state.ended:
         return f"{_progress(state, verdict)}exited with status {state.exit_code}{at(state.site)}"
-    if state.is_computing:
+    if state.is_computing and not ops:
         return f"{_queued(state.unstarted[0], state, verdict)}; its GPU is at earlier work"
     if ops:
         return _waiting(ops[0], state, verdict)
@@ -199,7 +199,7 @@ def _called(op: Operation, state: RankState, world: WorldState) -> str:
 def _waiting(op: Operation, state: RankState, verdict: Verdict) -> str:
     now_at = state.now_at
     is_elsewhere = now_at is not None and not now_at.is_line_of(op.call.site)
-    if op.call.queued and is_elsewhere and any(op is wait.op for wait in state.stalls):
+    if is_elsewhere and state.is_on_device(op):
         return _queued(op, state, verdict)
     row = f"{'stopped' if state.stopped else 'waiting'}{_inside(op, verdict)}"
     if op.call.thread:

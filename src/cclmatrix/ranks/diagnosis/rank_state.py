@@ -148,5 +148,7 @@ class RankState:
             if self.still_since is None and not op.call.queued:  # CUDA spins while it waits
                 return None
             since = max(since, self.last_step_at, self.still_since or since)
-        is_on_device = op.call.queued and wait in self.stalls
-        return Wait(op, since if is_on_device else max(since, self.computed_until))
+        return Wait(op, since if self.is_on_device(op) else max(since, self.computed_until))
+
+    def is_on_device(self, op: Operation) -> bool:
+        return op.call.queued and any(op is wait.op for wait in (*self.stalls, *self.guesses))

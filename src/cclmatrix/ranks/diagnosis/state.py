@@ -101,17 +101,18 @@ class WorldState:
 
         The main thread's come first; of those, the calls on a GPU, and then the oldest.
         """
-        if state.is_computing:
+        found = [guess for guess in state.guesses if self.absent_from(guess.op, state)]
+        if not state.is_computing:
+            found += [*state.inside.values(), *state.stalls]
+        elif not (found := [guess for guess in found if guess.op.call.queued]):
             return []
-        found = [*state.inside.values(), *state.stalls]
-        found += [guess for guess in state.guesses if self.absent_from(guess.op, state)]
         if not found and state.frozen_since is not None and self._half_are_frozen():
             everyone = tuple(range(len(self.ranks)))
             call = Call(name="a call into C++", channel=OPAQUE, members=everyone, group="")
             found = [Wait(Operation(call, 0), state.frozen_since)]
 
         def order(wait: Wait) -> tuple[bool, bool, bool, float]:
-            is_on_device = wait.op.call.queued and wait in state.stalls
+            is_on_device = state.is_on_device(wait.op)
             is_only_in_a_batch = is_on_device and not self.absent_from(wait.op, state)
             since = 0 if is_on_device else wait.since
             return bool(wait.op.call.thread), not is_on_device, is_only_in_a_batch, since

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 import threading
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
@@ -73,36 +71,6 @@ class StartMarks:
         if tensors := call.input_tensors or call.output_tensors:
             self._device = tensors[0].device
         return self._device
-
-
-class GraphCaptures:
-    """Counts the graph captures in progress. Querying an event, in any thread, would ruin them."""
-
-    def __init__(self, lock: AbstractContextManager[object]) -> None:
-        self._lock = lock  # whoever queries events holds it
-        self._graphs: set[int] = set()
-
-    def __bool__(self) -> bool:
-        return bool(self._graphs)
-
-    def follow(self, graph_type: Any) -> None:
-        begin, end = graph_type.capture_begin, graph_type.capture_end
-
-        @functools.wraps(begin)
-        def capture_begin(graph: object, *args: Any, **kwargs: Any) -> Any:
-            with self._lock:
-                result = begin(graph, *args, **kwargs)
-                self._graphs.add(id(graph))
-            return result
-
-        @functools.wraps(end)
-        def capture_end(graph: object, *args: Any, **kwargs: Any) -> Any:
-            try:
-                return end(graph, *args, **kwargs)
-            finally:
-                self._graphs.discard(id(graph))
-
-        graph_type.capture_begin, graph_type.capture_end = capture_begin, capture_end
 
 
 def gpu_in_use(bound_index: int | None) -> dict[str, Any] | None:

@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from cclmatrix.ranks.watch import collectives, life_cycle, shake, suites, threads, torch_api
+from cclmatrix.ranks.watch import collectives, graphs, life_cycle, shake, suites, threads, torch_api
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
 from cclmatrix.ranks.watch.recorder import RECORDER
 from cclmatrix.startup import SHAKE_VARIABLE
@@ -21,8 +21,8 @@ from cclmatrix.startup import SHAKE_VARIABLE
 def install() -> None:
     _after_import(torch_api.C10D, _wrap)
     _after_import(torch_api.COMPILER, _hide_from_compiler)
-    _after_import("torch.cuda.graphs", functools.partial(_follow_captures, "CUDAGraph"))
-    _after_import("torch.xpu.graphs", functools.partial(_follow_captures, "XPUGraph"))
+    _after_import("torch.cuda.graphs", functools.partial(_follow_graphs, "cuda"))
+    _after_import("torch.xpu.graphs", functools.partial(_follow_graphs, "xpu"))
     _after_import("_pytest.reports", suites.follow_pytest)
     _after_import("unittest.result", suites.follow_unittest)
     threads.note_where_threads_start()
@@ -47,9 +47,9 @@ def _hide_from_compiler(_: ModuleType) -> None:
         skip(__package__)
 
 
-def _follow_captures(graph_type: str, graphs: ModuleType) -> None:
-    with BLIND_SPOTS.guard("pause during a graph capture"):
-        RECORDER.captures.follow(getattr(graphs, graph_type))
+def _follow_graphs(device_type: str, module: ModuleType) -> None:
+    with BLIND_SPOTS.guard("follow a graph"):
+        graphs.follow(getattr(module, f"{device_type.upper()}Graph"), device_type)
 
 
 def _after_import(name: str, action: Callable[[ModuleType], None]) -> None:

@@ -99,9 +99,9 @@ class Group:
                 members = (rank, other) if name == "send" else (other, rank)
             root, comparable = None, name == "send" or tag not in self._takes_any_source
         elif name == "monitored_barrier":  # made of messages
-            lane = self._counted_lane(name, self._backend_lane(on_cpu=True))
+            lane = self.counted_lane(name, self._backend_lane(on_cpu=True))
         else:
-            lane = backend or self._counted_lane(f"collectives:{self._devices_apart(given)}", None)
+            lane = backend or self.counted_lane(f"collectives:{self._devices_apart(given)}", None)
         count = given.element_count
         return lane, Call(
             name=name,
@@ -120,7 +120,7 @@ class Group:
         )
 
     def message_lane(self, ends: object, tag: int, backend: BackendLane | None) -> CountedLane:
-        return self._counted_lane(f"{ends}:{tag}", backend)
+        return self.counted_lane(f"{ends}:{tag}", backend)
 
     def counted_positions(self) -> dict[str, int]:
         return {lane.channel: lane.reached for lane in list(self._counted.values())}
@@ -137,7 +137,7 @@ class Group:
         """With one backend for each device, only the order on each device has to agree."""
         return given.on_cpu if self.by_device else None
 
-    def _counted_lane(self, key: str, backend: BackendLane | None) -> CountedLane:
+    def counted_lane(self, key: str, backend: BackendLane | None) -> CountedLane:
         if key not in self._counted:
             disturbed = backend if backend and not backend.backend.queues else None
             self._counted[key] = CountedLane(f"{self.channel}:{key}", disturbed)

@@ -15,7 +15,7 @@ from time import time as wall_clock
 from types import FrameType
 
 from cclmatrix.ranks.link import Message, Outbox
-from cclmatrix.ranks.watch import flight, threads
+from cclmatrix.ranks.watch import flight, graphs, threads
 from cclmatrix.ranks.watch.aborts import BeforeAbort
 from cclmatrix.ranks.watch.activity import Activity, Stopwatch, waits_for_helper
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
@@ -134,7 +134,7 @@ class Monitor:
 
     def _report_status(self, main: FrameType) -> None:
         """Answer the supervisor, which asks when something seems wrong."""
-        self._report_gpu()  # first: torch may import its compiler to give the recorder's stacks
+        self._report_gpu()
         self._guarded(lambda: self._report_stall(self._lanes(), main, with_sites=True))
         exiting: list[threads.Helper] = []
         workers: list[threads.Helper] = []
@@ -220,7 +220,10 @@ class Monitor:
             if (lane.channel, lane.reached) not in unwaited
             if (seconds := self._unrecorded_wait(lane, recorded))
         ]
-        is_queued = bool(self._recorder.captures) or any(entry.call.queued for entry in pending)
+        replays = [] if self._recorder.captures else graphs.oldest_unfinished()
+        # A graph computes too, so it counts as waiting only if a peer has not launched its own.
+        guesses += [_stalled(r.call, r.position, began - r.launched_at) for r in replays]
+        is_queued = bool(self._recorder.captures or replays) or any(e.call.queued for e in pending)
         self._outbox.send(
             {
                 "type": "stall",

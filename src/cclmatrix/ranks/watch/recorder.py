@@ -19,14 +19,13 @@ from cclmatrix.ranks.link import Outbox
 from cclmatrix.ranks.watch import journal, threads
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
 from cclmatrix.ranks.watch.calls import Call
-from cclmatrix.ranks.watch.device import GraphCaptures
 from cclmatrix.ranks.watch.failures import RankError, is_peer_error
 from cclmatrix.ranks.watch.groups import Groups
 from cclmatrix.ranks.watch.lanes import Lane
 
 __tracebackhide__ = True  # pytest leaves this module's frames out of its reports
 
-KnownCall = tuple[Lane, int, object]  # its lane, its number, and what must outlive its key
+KnownCall = tuple[Lane, int, Any]  # its lane, its number, and what must outlive its key
 # The journal's word for a call (0 for a batch of messages), and the channel and position of each.
 Unwaited = tuple[int, tuple[tuple[str, int], ...]]
 
@@ -43,7 +42,8 @@ class Recorder:
         self.known: dict[object, KnownCall] = {}
         # By the handle of an asynchronous call that nobody waits for yet.
         self.unwaited: weakref.WeakKeyDictionary[Any, Unwaited] = weakref.WeakKeyDictionary()
-        self.captures = GraphCaptures(self.lock)
+        # By the id of each graph that is being captured: how many calls each group had made before.
+        self.captures: dict[int, dict[str, int]] = {}
         self.bound_device: int | None = None  # the `device_id` given to init_process_group
         self.before_destroy: Callable[[], None] = lambda: None
         self.after_joining: Callable[[], None] = lambda: None

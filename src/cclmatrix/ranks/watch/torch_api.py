@@ -22,6 +22,7 @@ OLDEST: Release = (2, 6)
 
 C10D = "torch.distributed.distributed_c10d"
 COMPILER = "torch._dynamo"
+_STACK_NAMER = "torch._inductor"
 _BINDINGS = "torch._C._distributed_c10d"
 GROUP, BACKEND, LOADER = "a process group", "a backend", "a DataLoader's iterator"
 
@@ -91,10 +92,9 @@ class BackendTraits:
         return self.queues or self.name not in (find(SELF_RECORDING) or [self.name])
 
     def flight_record(self, *, entries: bool, unfinished_stacks: bool = False) -> dict[str, Any]:
-        """The Flight Recorder's content. It is empty where there is no recorder.
-
-        Stacks cost about a millisecond for each entry, fifty times as much as the rest.
-        """
+        """The Flight Recorder's content. It is empty where there is no recorder."""
+        # To name their frames torch imports its compiler, which takes seconds.
+        unfinished_stacks = unfinished_stacks and _STACK_NAMER in sys.modules
         options: dict[str, object] = {
             "includeCollectives": entries,
             "includeStackTraces": unfinished_stacks,
