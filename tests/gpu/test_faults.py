@@ -13,14 +13,14 @@ pytestmark = pytest.mark.gpu(4)
 
 PROGRAMS = Path(__file__).parent / "programs"
 # A real GPU may take seconds over a first call, which makes the communicator.
-TIMEOUT = float(os.environ.get("GPU_TEST_TIMEOUT", 3))
+TIMEOUT = float(os.environ.get("GPU_TEST_TIMEOUT", 2.5))
 
 
-def run(tmp_path, program, *arguments, timeout=TIMEOUT, env=None, spawn=False):
+def run(tmp_path, program, *arguments, timeout=TIMEOUT, env=None):
     launcher = shared_launcher()
     setup = launcher.probe(Request(device="cuda", ranks=4, share_gpus=True))
     outcome = launcher.run(
-        ScriptProgram(target=str(PROGRAMS / program), arguments=arguments, spawn=spawn),
+        ScriptProgram(target=str(PROGRAMS / program), arguments=arguments),
         setup,
         Limits(timeout=timeout, deadline=timeout + 60),
         logs=tmp_path,

@@ -6,6 +6,7 @@ SECONDS is longer than the timeout.
 import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -89,8 +90,10 @@ def many_shapes():
         receive = dist.P2POp(dist.irecv, ones(), (RANK - 1) % SIZE)
         for work in dist.batch_isend_irecv([send, receive]):
             work.wait()
+    with suppress(RuntimeError, TypeError, ValueError):
+        dist.all_reduce(torch.ones(8, dtype=torch.int16).cuda())  # NCCL has no such type
     torch.cuda.synchronize()
-    time.sleep(LONG)  # what has finished must not look stuck
+    time.sleep(LONG)  # what has finished, or was refused, must not look stuck
     dist.barrier()
     dist.destroy_process_group(pair)
 

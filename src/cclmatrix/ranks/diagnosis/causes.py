@@ -101,7 +101,7 @@ def _with_first_parting(verdict: Verdict, world: WorldState, names: RankNames) -
     line is a line that the other side calls from too, at another time.
     """
     candidates = []
-    for matching in world.matcher.partings.values():
+    for matching in _partings(world):
         groups = sides({rank: op.call.path for rank, op in matching.items()})
         odd = next((side for side in groups[::-1] if set(side) <= set(verdict.culprits)), [])
         if odd and (usual := next(side for side in groups if side is not odd)):
@@ -119,16 +119,27 @@ def _with_first_parting(verdict: Verdict, world: WorldState, names: RankNames) -
         f"{line_of(lines[0])}, where the rest were at {line_of(lines[1])}"
     )
     if has_one_more and has_one_less:  # both lines are in one loop: see who left it first
-        latest = world.ranks[odd[0]].recent[-1].call.path
+        latest = verdict.matching.get(odd[0]) or _last_call(world.ranks[odd[0]], world)
         usual_paths = set().union(*(_paths(s) for s in world.ranks if s.rank not in odd))
-        has_one_more = latest in usual_paths
+        has_one_more = bool(latest and latest.call.path in usual_paths)
     # The faulty line is the call too many, or else the call that was left out.
     site = lines[0] if has_one_more else lines[1] if has_one_less else None
     return replace(verdict, notes=(*verdict.notes, note), site=None if verdict.tie else site)
 
 
+def _partings(world: WorldState) -> list[MatchingCalls]:
+    """Calls from Python are in both matchers. Ours has the fuller description of them."""
+    known = {_first(calls).place: calls for calls in world.native_matcher.partings.values()}
+    known |= {_first(calls).place: calls for calls in world.matcher.partings.values()}
+    return sorted(known.values(), key=lambda calls: _first(calls).position)
+
+
+def _first(matching: MatchingCalls) -> Operation:
+    return next(iter(matching.values()))
+
+
 def _paths(state: RankState) -> set[Hashable]:
-    return {call.path for call in state.calls.values()}
+    return {call.path for call in state.calls.values()} | state.native_paths
 
 
 def _differing_lines(one: Operation, other: Operation) -> tuple[Site, Site] | None:
@@ -158,7 +169,7 @@ def warnings_about(world: WorldState, names: RankNames) -> tuple[str, ...]:
     for identify in (lambda call: call.path, _statements):
         for matching in _out_of_order(world, identify):
             if text := _order_warning(matching, names):
-                by_channel.setdefault(next(iter(matching.values())).call.channel, text)
+                by_channel.setdefault(_first(matching).call.channel, text)
     return (*world.warnings, *list(dict.fromkeys(by_channel.values()))[:_MOST_WARNINGS])
 
 
@@ -175,8 +186,8 @@ def _out_of_order(
     chains of such pairs. The same lines in another order make a cycle.
     """
     graphs: dict[Hashable, _Pairs] = defaultdict(dict)
-    for matching in world.matcher.partings.values():
-        call = next(iter(matching.values())).call
+    for matching in _partings(world):
+        call = _first(matching).call
         if call.name.endswith("barrier"):  # it carries no data, so its order cannot matter
             continue
         lines = {rank: identify(op.call) for rank, op in matching.items()}

@@ -187,6 +187,8 @@ def _doing(state: RankState, verdict: Verdict, world: WorldState) -> str:
 def _called(op: Operation, state: RankState, world: WorldState) -> str:
     details = ", ".join(arguments(op.call) + _shares(op))
     row = f"called {short_name(op)}{f' ({details})' * bool(details)}"
+    if op.call.site and op.call.site.is_line_of(state.now_at) and not op.call.thread:
+        return row + at(state.now_at)  # the recorder's stacks lack the names of classes
     if op.call.site or op.call.thread:
         return row + where_called(op.call)
     # From C++. The rank is still at that line if it has made no call since, and is stuck or dead.

@@ -56,7 +56,9 @@ class CallMatcher:
         if call.is_message or call.name in UNNUMBERED or len(self.partings) >= _MOST_PARTINGS:
             return
         path = call.path
-        if any(op.call.path != path for op in matching.values()):
+        if any(op.call.path != path for op in matching.values()) and all(
+            op.call.site for op in matching.values()
+        ):
             paths = frozenset((rank, op.call.path) for rank, op in matching.items())
             self.partings.setdefault((call.channel, call.root, paths), matching)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -73,6 +73,7 @@ class RankState:
     failed_at: float | None = None
     site: Site | None = None  # where it is now, or where it left
     calls: dict[int, Call] = field(default_factory=dict)  # by number
+    native_paths: set[Hashable] = field(default_factory=set)  # the lines of recorded calls
     labels: dict[int, str | None] = field(default_factory=dict)
     issued: dict[str, int] = field(default_factory=dict)  # by channel: how many calls we saw
     issued_up_to: dict[str, int] = field(default_factory=dict)  # and the last one's position

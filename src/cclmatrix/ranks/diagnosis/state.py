@@ -232,6 +232,7 @@ class WorldState:
         for channel, position in message["reached"].items():
             state.reached[channel] = max(position, state.reached.get(channel, 0))
         calls = [(Call.from_json(fields), numbers) for fields, numbers in message["calls"]]
+        state.native_paths.update(call.path for call, _ in calls)
         entries = [(seq, position, call) for call, numbers in calls for seq, position in numbers]
         for sequence, position, call in sorted(entries, key=lambda entry: entry[0]):
             op = Operation(call, position, state.label)

@@ -22,6 +22,7 @@ class Mark(NamedTuple):
     op_id: int
     position: int
     event: Any  # recorded on the caller's stream just before the call; None on the CPU
+    caller: tuple[int, int, int] | None  # the thread, and the id and instruction of its frame
 
 
 class StartMarks:
@@ -38,18 +39,36 @@ class StartMarks:
         self._marks: dict[int, Mark] = {}  # a ring
         self._events: dict[tuple[int, Any], Any] = {}  # by slot and device, to use again
         self._device = group.bound_device_id
+        self._accepted: dict[int, int] = {}  # by slot: the call that the backend has taken
+        self._latest = -1
         group.register_pre_hook(_HOOK_ID, self._before_call)
+        group.register_post_hook(_HOOK_ID, self._after_call)
 
     def close(self) -> None:
         self._group.unregister_pre_hook(_HOOK_ID)
+        self._group.unregister_post_hook(_HOOK_ID)
 
     def find(self, op_id: int) -> Mark | None:
         mark = self._marks.get(op_id % _MARKS)
         return mark if mark and mark.op_id == op_id else None
 
+    def was_refused(self, mark: Mark) -> bool:
+        """Whether the backend raised. It may also be still inside the call, connecting to peers."""
+        if self._accepted.get(mark.op_id % _MARKS) == mark.op_id:
+            return False
+        if mark.op_id != self._latest or mark.caller is None:
+            return mark.op_id != self._latest
+        frame = sys._current_frames().get(mark.caller[0])
+        while frame and frame.f_globals is globals():  # it is in one of our hooks just now
+            frame = frame.f_back
+        return frame is None or (id(frame), frame.f_lasti) != mark.caller[1:]
+
+    def _after_call(self, call: Any) -> None:
+        self._accepted[call.op_id % _MARKS] = call.op_id
+
     def _before_call(self, call: Any) -> None:
         try:
-            op_id = call.op_id
+            op_id = self._latest = call.op_id
             device = getattr(call, "device", None) or self._device_of(call)
             if device is None or device.type not in self._lanes:
                 return
@@ -62,7 +81,9 @@ class StartMarks:
                 if event is None:
                     event = self._events[slot, device] = self._torch.Event(device)
                 event.record(stream)
-            self._marks[slot] = Mark(op_id, self._lanes[device.type].reached + 1, event)
+            frame = sys._getframe().f_back  # none in autograd's threads
+            caller = (threading.get_ident(), id(frame), frame.f_lasti) if frame else None
+            self._marks[slot] = Mark(op_id, self._lanes[device.type].reached + 1, event, caller)
         except Exception as error:
             BLIND_SPOTS.add(SEE_STARTS, error)
 

@@ -35,7 +35,6 @@ _DTYPES = {
     "Byte": "uint8",
 }
 _MESSAGE = re.compile(r"(send|recv) \d+(?:->|<-)(\d+)")
-_MOST_STACKS = 200
 
 _Entry = dict[str, Any]  # as torch writes it
 
@@ -79,9 +78,7 @@ def queue_status(lanes: Iterable[BackendLane]) -> dict[tuple[str, str], tuple[in
     }
 
 
-def read(
-    lanes: Iterable[tuple[Group, BackendLane]], rank: int, *, with_sites: bool = False
-) -> list[FlightEntry]:
+def read(lanes: Iterable[tuple[Group, BackendLane]], rank: int) -> list[FlightEntry]:
     """The recorded calls of the groups that exist now, oldest first for each group.
 
     On a GPU this queries events, so it must not run during a graph capture.
@@ -92,13 +89,11 @@ def read(
     found: list[FlightEntry] = []
     for backend, by_name in by_backend.items():
         entries = backend.flight_record(entries=True).get("entries", [])
-        if with_sites and backend.queues:
-            _add_stacks(entries, backend)
         by_group: dict[str, list[_Entry]] = {}
         for entry in entries:
             if entry["profiling_name"].startswith(f"{backend.name}:"):
                 by_group.setdefault(entry["process_group"][0], []).append(entry)
-        has_overflowed = bool(entries) and entries[0]["record_id"] > 0
+        has_overflowed = bool(entries) and _may_follow_a_lost_call(entries[0])
         for name in by_name.keys() & by_group.keys():
             group, lane = by_name[name]
             # An earlier group may have had the same name.
@@ -109,12 +104,9 @@ def read(
     return found
 
 
-def _add_stacks(entries: list[_Entry], backend: BackendTraits) -> None:
-    """The host has moved on from a queued call, so only the recorder knows its line."""
-    unfinished = {entry["record_id"]: entry for entry in entries if not entry["retired"]}
-    if 0 < len(unfinished) <= _MOST_STACKS:
-        for entry in backend.flight_record(entries=True, unfinished_stacks=True)["entries"]:
-            unfinished.get(entry["record_id"], {})["frames"] = entry.get("frames", ())
+def _may_follow_a_lost_call(oldest: _Entry) -> bool:
+    """Whether the host is so far ahead that unfinished calls have left the recorder's ring."""
+    return oldest["record_id"] > 0 and not (oldest["retired"] or oldest["is_p2p"])
 
 
 def _newest_first(
@@ -125,6 +117,8 @@ def _newest_first(
     describe = cache(lambda *what: _call(group, lane, rank, *what))
     later_messages: Counter[str] = Counter()
     batch: _Entry = {}
+    sites: dict[tuple[int, ...], Site | None] = {}  # equal frames are one object in a dump
+    has_later_finished = False
     for index, entry in reversed(list(enumerate(entries))):
         name = entry["profiling_name"].partition(":")[2]
         before = entries[max(index - 1, 0)]
@@ -133,7 +127,9 @@ def _newest_first(
             continue
         dtype = next(iter(entry["input_dtypes"] or entry["output_dtypes"]), None)
         count = _element_count(name, entry)
-        call = describe(name, dtype, count, _site(entry), int(entry.get("thread_id") or 0))
+        if (stack := tuple(map(id, entry.get("frames", ())))) not in sites:
+            sites[stack] = _site(entry)
+        call = describe(name, dtype, count, sites[stack], int(entry.get("thread_id") or 0))
         mark = group.marks and group.marks.find(entry["op_id"]) if is_hooked else None
         progress = entry
         if call.is_message:
@@ -150,6 +146,10 @@ def _newest_first(
         else:
             position = entry["op_id"] - lane.messages
         finished = progress["retired"] or progress["state"] == "completed"
+        if is_hooked and not call.is_message:  # a call that the backend refused is never retired
+            finished = has_later_finished = finished or has_later_finished
+        if mark and group.marks and not finished:
+            finished = group.marks.was_refused(mark)
         if finished or (has_overflowed and index == 0):  # an older one may have started
             started = True
         elif mark and mark.event:

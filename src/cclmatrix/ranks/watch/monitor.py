@@ -135,7 +135,7 @@ class Monitor:
     def _report_status(self, main: FrameType) -> None:
         """Answer the supervisor, which asks when something seems wrong."""
         self._report_gpu()
-        self._guarded(lambda: self._report_stall(self._lanes(), main, with_sites=True))
+        self._guarded(lambda: self._report_stall(self._lanes(), main))
         exiting: list[threads.Helper] = []
         workers: list[threads.Helper] = []
         with BLIND_SPOTS.guard("see a rank's threads and workers"):
@@ -177,13 +177,13 @@ class Monitor:
         if any(lane.has_native_calls or lane.counter() != lane.accounted for lane in lanes):
             self._report_history()
 
-    def _report_history(self, *, with_sites: bool = False) -> list[FlightEntry]:
+    def _report_history(self) -> list[FlightEntry]:
         """Send how far each backend has come, and the calls that are new since the last time."""
         lanes = self._lanes()
         readable = [
             pair for pair in lanes if not (pair[1].backend.queues and self._recorder.captures)
         ]
-        entries = flight.read(readable, self._recorder.rank, with_sites=with_sites)
+        entries = flight.read(readable, self._recorder.rank)
         news: dict[Call, list[tuple[int, int]]] = {}
         for entry in entries:
             call = entry.call
@@ -203,9 +203,9 @@ class Monitor:
         )
         return entries
 
-    def _report_stall(self, lanes: _Lanes, main: FrameType, *, with_sites: bool = False) -> None:
+    def _report_stall(self, lanes: _Lanes, main: FrameType) -> None:
         began = monotonic()
-        entries = self._report_history(with_sites=with_sites)
+        entries = self._report_history()
         pending = [entry for entry in entries if not entry.finished]
         unwaited = {
             place for _, places in list(self._recorder.unwaited.values()) for place in places

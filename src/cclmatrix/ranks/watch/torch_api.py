@@ -22,7 +22,6 @@ OLDEST: Release = (2, 6)
 
 C10D = "torch.distributed.distributed_c10d"
 COMPILER = "torch._dynamo"
-_STACK_NAMER = "torch._inductor"
 _BINDINGS = "torch._C._distributed_c10d"
 GROUP, BACKEND, LOADER = "a process group", "a backend", "a DataLoader's iterator"
 
@@ -91,14 +90,13 @@ class BackendTraits:
             return False
         return self.queues or self.name not in (find(SELF_RECORDING) or [self.name])
 
-    def flight_record(self, *, entries: bool, unfinished_stacks: bool = False) -> dict[str, Any]:
+    def flight_record(self, *, entries: bool) -> dict[str, Any]:
         """The Flight Recorder's content. It is empty where there is no recorder."""
-        # To name their frames torch imports its compiler, which takes seconds.
-        unfinished_stacks = unfinished_stacks and _STACK_NAMER in sys.modules
+        # To name the frames of a stack torch imports its compiler, which takes seconds.
+        has_stacks = entries and "_inductor" in vars(sys.modules["torch"])
         options: dict[str, object] = {
             "includeCollectives": entries,
-            "includeStackTraces": unfinished_stacks,
-            "onlyActive": unfinished_stacks,
+            "includeStackTraces": has_stacks,
         }
         if self.dump is DUMP and self.queues:
             options["backend"] = self.name
