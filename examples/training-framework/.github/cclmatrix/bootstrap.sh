@@ -183,7 +183,7 @@ identity_of_tool() {
   elif [[ $CCLMATRIX_TOOL =~ [0-9a-f]{40}|==[^*]+$ ]]; then
     echo "$CCLMATRIX_TOOL"
   elif [[ $CCLMATRIX_TOOL != */* && ! -e ${CCLMATRIX_TOOL%%\[*} ]]; then
-    printf '%s on %(%F)T\n' "$CCLMATRIX_TOOL" -1 # an index's newest, looked up once a day
+    echo "$CCLMATRIX_TOOL on $(date +%F)" # an index's newest, looked up once a day
   fi
 }
 

@@ -131,7 +131,7 @@ class _NvidiaDriver(GpuDriver):
         except CclmatrixError:
             return None
         used = {index: (uuid, memory) for uuid, index, memory in gpus}
-        found = []
+        found: list[GpuProcess] = []
         for index in dict.fromkeys(device.index for device in devices):
             uuid, memory = used.get(str(index), ("", ""))
             if not memory.isdecimal():  # as with MIG
@@ -174,7 +174,7 @@ class _AmdDriver(GpuDriver):
         return devices
 
     def processes(self, devices: tuple[GpuDevice, ...]) -> list[GpuProcess] | None:
-        found = []
+        found: list[GpuProcess] = []
         for device in dict.fromkeys(devices):
             card = self.filesystem / f"sys/class/drm/{device.render_node}/device"
             used = _read(card / "mem_info_vram_used")
