@@ -111,4 +111,4 @@ def _roughly(size: int | None) -> str | None:
     """Free space drifts, and matters only when it is short."""
     if size is None:
         return None
-    return "over 1 GiB" if size > 2**30 else f"{round(size / 2**24) * 16} MiB"
+    return "over 1 GiB" if size > 2**30 else f"{(size + 2**23) // 2**24 * 16} MiB"

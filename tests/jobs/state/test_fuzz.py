@@ -10,7 +10,7 @@ import pytest
 from cclmatrix.errors import BadInput
 from cclmatrix.jobs.state.artifacts import Manifest, is_intact
 from cclmatrix.jobs.state.lock import Lock
-from cclmatrix.records import read_document
+from cclmatrix.records import CONTROL_CHARACTERS, read_document
 from cclmatrix.repro.differences import run_differences
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 1500))
@@ -94,7 +94,7 @@ def test_any_input_gives_a_result_or_an_error_that_names_the_file(kind, sample, 
             document = read_document(kind, path)
         except BadInput as error:
             assert str(error).startswith(f"{path}: ")
-            assert str(error).isprintable()
+            assert not CONTROL_CHARACTERS.search(str(error))
             continue
         accepted += 1
         if kind is Lock:
@@ -102,6 +102,12 @@ def test_any_input_gives_a_result_or_an_error_that_names_the_file(kind, sample, 
         else:
             assert is_intact(tmp_path, document) == (not document.files)
     assert 0 < accepted < ROUNDS
+
+
+def test_a_size_beyond_any_float_can_be_compared():
+    odd = LOCK | {"hardware": LOCK["hardware"] | {"shared_memory": -(10**400)}}
+    locks = (Lock.model_validate_json(json.dumps(each)) for each in (odd, LOCK))
+    assert [each.what for each in run_differences(*locks)] == ["free shared memory"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
@@ -188,7 +189,9 @@ def receive(context: RunContext) -> ReceivedArtifacts:
 def is_intact(folder: Path, manifest: Manifest) -> bool:
     """Whether the results in `folder` hold each file of `manifest`, as it was built."""
     paths = {folder / _FOLDER / uploadable(name): file for name, file in manifest.files.items()}
-    return all(path.is_file() and sha256_of(path) == file.sha256 for path, file in paths.items())
+    with suppress(OSError):
+        return all(path.is_file() and sha256_of(path) == f.sha256 for path, f in paths.items())
+    return False
 
 
 def _manifest_of(need: Job, folder: Path, context: RunContext) -> Manifest:
