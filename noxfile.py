@@ -48,7 +48,7 @@ def tests(session: nox.Session) -> None:
 @nox.session(default=False)
 def e2e(session: nox.Session) -> None:
     """The tests that drive act, podman, Slurm and more. Needs root and scripts/install-programs."""
-    install(session, "test")
+    install(session, "test", "launchers")
     session.env["PATH"] = os.pathsep.join([os.environ["PATH"], str(PROGRAMS / "bin")])
     session.run("pytest", "-m", "e2e", "--durations=10", *session.posargs)
 

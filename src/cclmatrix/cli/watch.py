@@ -25,8 +25,8 @@ from cclmatrix.worlds.options import ReportFiles
 @click.option("--deadline", type=Seconds(), help="How long the whole command may take.")
 @shake_option
 @report_options
-# For the job runner, which warns only if none of a job's scripts had a world.
-@click.option("--world-is-optional", is_flag=True, hidden=True)
+# For the job runner: add a numbered JSON report here, and say nothing if no world appears.
+@click.option("--job-reports", type=click.Path(file_okay=False, path_type=Path), hidden=True)
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
     timeout: float | None,
@@ -35,7 +35,7 @@ def command(
     json_path: Path | None,
     junit: Path | None,
     logs: Path | None,
-    world_is_optional: bool,
+    job_reports: Path | None,
     words: tuple[str, ...],
 ) -> None:
     """Run any command, and watch every torch.distributed world that appears below it.
@@ -58,4 +58,4 @@ def command(
         timeout=timeout or SCRIPT_TIMEOUT, timeout_given=bool(timeout), deadline=deadline
     )
     files = ReportFiles(json_path=json_path, junit=junit, logs=logs)
-    sys.exit(watch(words, limits, files, shake=shake, world_is_optional=world_is_optional))
+    sys.exit(watch(words, limits, files, shake=shake, job_reports=job_reports))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -31,7 +30,7 @@ from cclmatrix.jobs.state import artifacts
 from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import InstalledTorch, Phase
 from cclmatrix.jobs.state.secrets import Secrets
-from cclmatrix.jobs.watched_scripts import run_watched
+from cclmatrix.jobs.watched_scripts import read_report, run_watched
 from cclmatrix.matrix.plan import SmokeRun
 from cclmatrix.ranks.sharing import check_can_share, with_shared_gpus
 from cclmatrix.report import console
@@ -230,7 +229,7 @@ class _Execution:
             raise TimedOut
         if finished.status:
             kind = CannotRunHere if finished.status == CannotRunHere.exit_status else CheckFailed
-            raise kind(_summary_of(Path(f"{report}.json")) or str(finished))
+            raise kind(read_report(Path(f"{report}.json")).get("summary") or str(finished))
 
     @contextmanager
     def _step(self, phase: Phase) -> Iterator[None]:
@@ -247,13 +246,6 @@ def smoke_flags(run: SmokeRun) -> list[str]:
         *(f"--import={module}" for module in run.imports),
         *(f"--case={pattern}" for pattern in run.cases),
     ]
-
-
-def _summary_of(report: Path) -> str | None:
-    try:
-        return str(json.loads(report.read_bytes())["summary"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
 
 
 def _initial_env(context: RunContext) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from cclmatrix.errors import CheckFailed
 from cclmatrix.jobs.install.environment import module_command
-from cclmatrix.jobs.process.shell import Shell, numbered
+from cclmatrix.jobs.process.shell import Shell
 from cclmatrix.matrix.plan import Job
 from cclmatrix.report import console
 from cclmatrix.startup import HOOK_FOLDER, NO_WORLD_WARNING, WATCH_VARIABLE
@@ -20,25 +20,30 @@ def run_watched(job: Job, shell: Shell, reports: Path, via: Sequence[str]) -> No
     """Each script has a watch of its own, and a diagnosis becomes the cause of its failure."""
     reports.mkdir(exist_ok=True)
     had_hook = HOOK_FOLDER in shell.env.get("PYTHONPATH", "").split(os.pathsep)
-    saw_a_world = False
-    for title, script in zip(numbered("run", len(job.run)), job.run, strict=True):
-        report = reports / f"watch-{title.replace(' ', '-')}.json"
-        watch = [*module_command("cclmatrix"), "watch", "--world-is-optional", f"--json={report}"]
-        watch += [f"--timeout={job.watch_timeout:g}"] if job.watch_timeout else []
-        try:
-            shell.run_scripts(title, [script], via=[*via, *watch, "--"])
-        except CheckFailed:
-            if diagnosis := read_report(report).get("diagnosis"):
-                raise CheckFailed(diagnosis["summary"]) from None
-            raise
-        # The script's exports, which later steps get, hold the variables of its watch.
+    watch = [*module_command("cclmatrix"), "watch", f"--job-reports={reports}"]
+    watch += [f"--timeout={job.watch_timeout:g}"] if job.watch_timeout else []
+    try:
+        shell.run_scripts("run", job.run, via=[*via, *watch, "--"])
+    except CheckFailed as error:
+        for report in _reports_in(reports):
+            if diagnosis := report.get("diagnosis"):
+                raise CheckFailed(f"{diagnosis['summary']} ({error})") from None
+        raise
+    finally:
+        # The scripts' exports, which later steps get, hold the variables of their watch.
         shell.env.pop(WATCH_VARIABLE, None)
         if not had_hook and "PYTHONPATH" in shell.env:
             others = [p for p in shell.env.pop("PYTHONPATH").split(os.pathsep) if p != HOOK_FOLDER]
             shell.env |= {"PYTHONPATH": os.pathsep.join(others)} if others else {}
-        saw_a_world |= NO_WORLD_WARNING not in read_report(report).get("warnings", ())
-    if job.run and not saw_a_world:
+    written = _reports_in(reports)
+    if written and all(NO_WORLD_WARNING in report.get("warnings", ()) for report in written):
         console.warn(NO_WORLD_WARNING)
+
+
+def _reports_in(folder: Path) -> list[dict[str, Any]]:
+    """In the order of the scripts."""
+    paths = sorted(folder.glob("watch-*.json"), key=lambda path: (len(path.name), path.name))
+    return list(map(read_report, paths))
 
 
 def read_report(path: Path) -> dict[str, Any]:

@@ -36,9 +36,12 @@ def watch(
     files: ReportFiles,
     *,
     shake: int | None = None,
-    world_is_optional: bool,
+    job_reports: Path | None,
 ) -> int:
     """Returns the exit status: 1 after a diagnosis, and otherwise the command's own."""
+    if job_reports:
+        number = len(list(job_reports.glob("watch-*.json"))) + 1
+        files = replace(files, json_path=job_reports / f"watch-{number}.json")
     if files.logs:
         make_logs_folder(files.logs)  # fail now, and not after the run
     results, signals = WorldResults(files.logs), CaughtSignals()
@@ -56,7 +59,9 @@ def watch(
         worlds = results.in_order(watcher.finish())
         blind_spots = watcher.blind_spots
         warnings = [warning for world in worlds for warning in world.outcome.warnings]
-        saw_nothing = not (worlds or blind_spots or watcher.has_own_ranks)
+        if watcher.has_threads_as_ranks:
+            warnings.append("a world whose ranks are threads of one process was not watched")
+        saw_nothing = not (worlds or warnings or blind_spots or watcher.has_own_ranks)
         if saw_nothing:
             warnings.append(NO_WORLD_WARNING)
         own = _out_of_time(limits) if status is None else blind_spot_failure(blind_spots)
@@ -69,7 +74,7 @@ def watch(
             blind_spots=blind_spots,
             warnings=warnings,
         )
-        if saw_nothing and world_is_optional and not own:
+        if saw_nothing and job_reports and not own:
             write_json(files.json_path, report.json_fields())
             return status or 0
         report.write(files)

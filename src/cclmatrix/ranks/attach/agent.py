@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from cclmatrix.ranks.attach import exits
-from cclmatrix.ranks.attach.init_call import InitCall, read_init_call
+from cclmatrix.ranks.attach.init_call import InitCall, finds_its_own_rank, read_init_call
 from cclmatrix.ranks.inside.probe import software_of
 from cclmatrix.ranks.link import Message, Outbox, encode
 from cclmatrix.ranks.watch import hooks, rank_watch, torch_api
@@ -133,13 +133,15 @@ class _Agent:
             return
         if not (process := self.connect()):
             return
+        if given.get("backend") == "threaded":
+            process.send({"type": "threads"})
+            self._leave_unless_initialized()
+            return
         try:
-            if given.get("backend") == "threaded":
-                raise ValueError("its ranks are threads of one process")
             call = read_init_call(given, os.environ)
-        except (LookupError, ValueError) as error:
-            cause = f"{error} is not set" if isinstance(error, KeyError) else str(error)
-            process.send({"type": "unwatched", "cause": cause})
+        except (LookupError, ValueError):
+            if finds_its_own_rank(given):  # otherwise torch refuses the call too
+                process.send({"type": "unwatched", "cause": "its ranks are not known in advance"})
             self._leave_unless_initialized()
             return
         if call == self._call and RECORDER.active and not RECORDER.has_joined:

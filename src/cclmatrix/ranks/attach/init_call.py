@@ -18,6 +18,12 @@ class InitCall:
     backend: str | None
 
 
+def finds_its_own_rank(given: Mapping[str, Any]) -> bool:
+    """MPI does, and so may a rendezvous that a library has registered, such as xla://."""
+    scheme = urlsplit(given.get("init_method") or "env://").scheme
+    return given.get("backend") == "mpi" or scheme not in ("env", "tcp", "file")
+
+
 def read_init_call(given: Mapping[str, Any], env: Mapping[str, str]) -> InitCall:
     """Follows torch's rules. Raises `LookupError` or `ValueError` without a rank or a size."""
     url = urlsplit(given.get("init_method") or "env://")

@@ -54,6 +54,7 @@ class Watcher:
     ) -> None:
         self._unwatched: dict[str, None] = {}  # why some worlds were not watched
         self.has_own_ranks = False  # another of our commands ran, and watched for itself
+        self.has_threads_as_ranks = False
         self._limits = limits
         self._signals = signals
         self._task = task
@@ -179,6 +180,8 @@ class Watcher:
                         self._handle(child, last)
                     child.set_exit_code(message["code"])
                     self._wake_worlds()
+            case "threads":
+                self.has_threads_as_ranks = True
             case "unwatched":
                 self._unwatched[message["cause"]] = None
             case _:
