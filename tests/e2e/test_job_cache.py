@@ -18,7 +18,7 @@ add_library(b STATIC b.cpp)
 
 
 def checkout(root, tool, tmp_path):
-    project = JobProject(root, {"XDG_CACHE_HOME": str(tmp_path / "cache")})
+    project = JobProject(root, {"CCLMATRIX_CACHE": str(tmp_path / "cache")})
     project.write(f"""
         targets: [{{runner: cpu, torch: none}}]
         stages:

@@ -15,11 +15,10 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-
 from cclmatrix import git
 from cclmatrix.atomic import write_atomically
 from cclmatrix.errors import CclmatrixError
+from cclmatrix.jobs.install.cache import cache_folder
 from cclmatrix.jobs.process.shell import Shell
 from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import CacheStatistics
@@ -143,7 +142,7 @@ class CompilerCache:
         elif paths.in_container:  # whose home folder does not last
             folder = paths.state / "work" / self._tool
         else:
-            folder = platformdirs.user_cache_path("cclmatrix") / self._tool
+            folder = cache_folder(os.environ) / self._tool
         return {name: str(folder)}
 
     def _start_server(self, program: str) -> bool:
