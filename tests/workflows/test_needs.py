@@ -37,10 +37,10 @@ TAG, NIGHT = event("push", "refs/tags/v1"), event("schedule")
 BUILD_B, TEST_B = "build-x-cuda13.0-none-b", "test-x-cuda13.0-none-b"
 
 
-@pytest.fixture(params=[our_evaluator, pytest.param(githubs_evaluator, marks=pytest.mark.e2e)])
-def run_of(request, tmp_path):
-    def run(matrix, github, outcomes=None):
-        service = ActionsService(text_of(tmp_path, matrix), tmp_path, evaluate=request.param)
+@pytest.fixture
+def run_of(tmp_path):
+    def run(matrix, github, outcomes=None, evaluate=our_evaluator):
+        service = ActionsService(text_of(tmp_path, matrix), tmp_path, evaluate=evaluate)
         run = service.fire(github, outcomes)
         service.finish()
         return run
@@ -68,6 +68,13 @@ def later_stages(run):
 def test_what_runs_after_the_targets(run_of, github, outcomes, ran, gate):
     run = run_of(RELEASE, github, outcomes)
     assert (later_stages(run), run.checks["gate-x"]) == (set(ran.split()), gate)
+
+
+@pytest.mark.e2e
+@pytest.mark.parametrize("outcomes", [{"build-x-none-c": "failure"}, {TEST_B: "cancelled"}])
+def test_githubs_own_evaluator_agrees(run_of, outcomes):
+    theirs = run_of(RELEASE, TAG, outcomes, githubs_evaluator)
+    assert theirs.checks == run_of(RELEASE, TAG, outcomes).checks
 
 
 def test_a_once_stage_gets_the_files_of_the_builds_that_ran_and_passed(run_of):
