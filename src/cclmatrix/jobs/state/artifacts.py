@@ -34,6 +34,7 @@ from cclmatrix.report import console
 
 MANIFEST_NAME = "manifest.json"
 _FOLDER = "artifacts"
+_TEST_INFRA_UPLOADS = ("dist/*.whl", "artifacts-to-be-uploaded/*")
 
 
 class ManifestFile(Record):
@@ -94,6 +95,12 @@ def runner_artifact_folder(context: RunContext) -> Path:
     return Path(given) if given else context.paths.output / "artifacts"
 
 
+def patterns_in_tree(job: Job) -> Iterator[str]:
+    """The job's `artifacts`, as patterns below the project's root."""
+    for pattern in job.artifacts:
+        yield from _TEST_INFRA_UPLOADS if pattern == TEST_INFRA_ARTIFACTS else [pattern]
+
+
 def _files_for(pattern: str, context: RunContext) -> dict[str, Path]:
     root, state = context.root, context.paths.state
     if pattern != TEST_INFRA_ARTIFACTS:
@@ -102,8 +109,7 @@ def _files_for(pattern: str, context: RunContext) -> dict[str, Path]:
     downloaded = tuple(f"{need.id}/" for need in context.needs)
     return {
         **{name: path for name, path in own if not name.startswith(downloaded)},
-        **dict(matches("dist/*.whl", root, state)),
-        **dict(matches("artifacts-to-be-uploaded/*", root, state)),
+        **{name: path for each in _TEST_INFRA_UPLOADS for name, path in matches(each, root, state)},
     }
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from pydantic import Field
 
 from cclmatrix.errors import BadInput, CheckFailed
-from cclmatrix.jobs.state.artifacts import matches
+from cclmatrix.jobs.state.artifacts import matches, patterns_in_tree
 from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.paths import JobPaths, remove_folder
 from cclmatrix.jobs.state.source import SourceFiles, is_tool_folder, list_sources
@@ -127,7 +127,7 @@ def _untracked_matches(job: Job, root: Path, state: Path, sources: SourceFiles) 
     """Each with its pattern. Ignored files are among them."""
     return {
         path: pattern
-        for pattern in job.artifacts
+        for pattern in patterns_in_tree(job)
         for _, path in matches(pattern, root, state)
         if _real(path) not in sources.tracked
     }
