@@ -195,3 +195,20 @@ def test_an_override_that_hides_a_failure_is_not_called_passed(
     run = finished(service_for(matrix), event("push"), {TEST: "failure"})
     assert run.ran == [BUILD, TEST]
     assert f"::warning::{TEST}: unknown, which is allowed" in run.log
+
+
+@pytest.mark.parametrize(
+    ("keys", "outcome", "gate"),
+    [
+        ("continue-on-error: true, strategy: {matrix: {a: [1, 2]}}", "failure", "success"),
+        ("continue-on-error: '${{ vars.SET }}'", "failure", "success"),
+        ("continue-on-error: '${{ vars.SET }}'", "cancelled", "failure"),
+    ],
+)
+def test_a_raw_job_whose_failure_cannot_be_seen_is_not_called_passed(
+    service_for, keys, outcome, gate
+):
+    job = f"docs: {{runs-on: ubuntu-24.04, steps: [{{run: make}}], {keys}}}"
+    run = finished(service_for(f"{MATRIX}    jobs: {{{job}}}"), event("push"), {"docs": outcome})
+    assert run.checks[GATE] == gate
+    assert ("::warning::docs: unknown, which is allowed" in run.log) == (gate == "success")

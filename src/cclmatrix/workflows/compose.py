@@ -3,58 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from cclmatrix.errors import BadFile, Place, Problem
 from cclmatrix.generated import IGNORED_LABEL_TITLE
 from cclmatrix.gha.model import scalars, text
 from cclmatrix.gha.scopes import WHOLE_FORMS
-from cclmatrix.matrix.plan import (
-    EMPTY_SHARD_FILE,
-    GitHubValue,
-    Job,
-    Plan,
-    RawJob,
-    Workflow,
-    github_key,
-)
+from cclmatrix.matrix.plan import GitHubValue, Job, Plan, RawJob, Workflow, github_key
 from cclmatrix.matrix.raw import needs_read_by
 from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM, matrix_files
-from cclmatrix.permissions.access import Deriver, JobAccess
+from cclmatrix.permissions.access import Deriver
 from cclmatrix.workflows import conditions, grants, limits, raw_jobs, triggers
 from cclmatrix.workflows.conditions import Formula, all_of, any_of
+from cclmatrix.workflows.gate import gate_values
 from cclmatrix.workflows.jobview import BOOTSTRAP, job_values
 from cclmatrix.workflows.overrides import with_github_keys
 from cclmatrix.workflows.pins import Pinner
+from cclmatrix.workflows.rendered_job import RenderedJob
 from cclmatrix.workflows.results import NOT_CANCELLED, AnyJob, Results, key_of
 from cclmatrix.workflows.templates import OVERRIDES, Templates
-from cclmatrix.workflows.yamltext import Evaluated, Verbatim, as_text
-from cclmatrix.yamlfile import Mapping, Node, parse_yaml
-
-
-@dataclass(frozen=True, kw_only=True)
-class RenderedJob:
-    """One job of the workflow file. Templates see it as `entry`."""
-
-    name: str
-    key: str
-    body: Verbatim
-    access: JobAccess
-    node: Node = field(repr=False)  # `body`, parsed
-    guarded: bool = False  # skipped on pull requests that get no token and no secrets
-    needs: list[str] = field(default_factory=list)
-    condition: Formula = field(default_factory=Formula)
-    all_scopes: str = ""  # read-all or write-all, where a raw job has that for `permissions`
-
-    @property
-    def result(self) -> str:
-        """An expression for the jobs that need this one: how it really ended."""
-        result = f"needs.{self.key}.result"
-        if not _hides_failure(self.node):
-            return result
-        return (
-            f"{result} == 'success' && (needs.{self.key}.outputs.status || 'unknown') || {result}"
-        )
+from cclmatrix.workflows.yamltext import Evaluated, Verbatim
+from cclmatrix.yamlfile import Mapping, parse_yaml
 
 
 class Composer:
@@ -153,7 +122,7 @@ class Composer:
         return all_of(
             f"needs.{need.key}.outputs.status == 'success'"
             for need in needed
-            if text(need.node, "outputs", "status") and _hides_failure(need.node)
+            if text(need.node, "outputs", "status") and need.hides_failure
         )
 
     def _downloads(self, job: Job, namers: dict[str, RenderedJob]) -> dict[str, object]:
@@ -260,73 +229,17 @@ class Composer:
 
     def _gate_entry(self, inspect: list[RenderedJob], jobs: list[RenderedJob]) -> RenderedJob:
         workflow = self._workflow
-        rows = [*(f"{_row_start(each)} true -" for each in inspect), *map(self._row, workflow.jobs)]
-        rows += map(self._raw_row, workflow.raw_jobs)
-        titles = (job.backend.title for job in self._jobs if self.entries[job.id].guarded)
-        withheld = {what for e in jobs if e.guarded for what in e.access.withheld_from_forks}
-        values = {
+        values = gate_values(workflow, self._results, inspect, jobs) | {
             "plan": self._plan,
-            "workflow": workflow,
-            "guarded_backends": " and ".join(dict.fromkeys(titles)) or workflow.backend.title,
-            "sharded": self._sharded_targets(),
-            "shards_folder": Evaluated("${{ runner.temp }}/shards"),
-            "empty_shard_file": EMPTY_SHARD_FILE,
             "inspect_name": self._inspect,
             "wanted": self._wanted().evaluated,
             "repeats": self._ignored_label and Evaluated(f"${{{{ {self._outputs}.repeats }}}}"),
-            "tokenless": conditions.untrusted_author(workflow) if withheld else "",
-            "withheld": " or ".join(sorted(withheld)),
-            "rows": {
-                f"CCL_ROW_{number:0{len(str(len(rows)))}}": Evaluated(row)
-                for number, row in enumerate(rows, 1)
-            },
         }
         return replace(
             self._entry(self._gate, "gate.yml.j2", Place(workflow.source), values),
             name=conditions.gate_name(self._gate, workflow),
             needs=[entry.key for entry in (*inspect, *jobs)],
             condition=all_of(["always()"]),
-        )
-
-    def _sharded_targets(self) -> dict[str, dict[str, Evaluated]]:
-        """An empty shard passes, so the gate looks in their results for one that ran a test."""
-        shards: dict[str, list[Job]] = {}
-        for job in (job for job in self._jobs if job.shard and not job.allow_failure):
-            shards.setdefault(job.unsharded_id, []).append(job)
-        passed = {
-            name: all_of(map(self._results.passed, jobs)).evaluated for name, jobs in shards.items()
-        }
-        return {
-            name: {"passed": passed[name], "row": Evaluated(f"{name} {len(jobs)} {passed[name]}")}
-            for name, jobs in shards.items()
-        }
-
-    def _row(self, job: Job) -> str:
-        if job.disabled:
-            return f"{job.id} disabled false - {as_text(job.disabled)}"
-        due = conditions.is_due(job.condition, self._results.is_triggered(job))
-        token = "token" if self._depends_on_guarded_job(job) else "-"
-        excuse = as_text(job.allow_failure or "")
-        return f"{_row_start(self.entries[job.id])} {due} {token} {excuse}".strip()
-
-    def _raw_row(self, job: RawJob) -> str:
-        if job.disabled:
-            return f"{job.key} disabled false - {as_text(job.disabled)}"
-        entry, has_status = self._raw_entries[job.key], raw_jobs.reports_its_status(job)
-        result = entry.result if has_status else f"needs.{job.key}.result"
-        due = raw_jobs.raw_job_is_due(job, self._results)
-        token = "token" if entry.guarded else "-"
-        return (
-            f"{job.key} ${{{{ {result} }}}} {due} {token}"
-            + " it has continue-on-error" * has_status
-        )
-
-    def _depends_on_guarded_job(self, job: Job) -> bool:
-        return any(
-            self.entries[each.id].guarded
-            if isinstance(each, Job)
-            else self._raw_entries[each.key].guarded
-            for each in (job, *self._results.ancestors_of(job))
         )
 
     def _wanted(self) -> Formula:
@@ -381,15 +294,6 @@ def _what_override_leaves_out(job: Job, entry: RenderedJob, template: str) -> It
         yield Problem(Place(f"{OVERRIDES}/{template}"), cause)
 
 
-def _hides_failure(node: Node) -> bool:
-    """With `continue-on-error`, GitHub gives a failed job the result 'success'."""
-    return any(text(node, *at, "continue-on-error") not in ("", "false") for at in ((), ("with",)))
-
-
 def _project_file(plan: Plan) -> list[str]:
     paths = (path for path in matrix_files(plan.root) if path.stem.lower() == PROJECT_STEM)
     return [f"{MATRIX_FOLDER}/{path.name}" for path in paths]
-
-
-def _row_start(entry: RenderedJob) -> str:
-    return f"{entry.name} ${{{{ {entry.result} }}}}"

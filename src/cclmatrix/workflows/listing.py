@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from cclmatrix.backends import VENDORS
 from cclmatrix.matrix.plan import Job, Plan, RawJob
 from cclmatrix.report import console
-from cclmatrix.workflows.compose import RenderedJob
 from cclmatrix.workflows.conditions import condition_expression
 from cclmatrix.workflows.render import render
+from cclmatrix.workflows.rendered_job import RenderedJob
 
 _KINDS = ("tested", "built", "disabled")
 

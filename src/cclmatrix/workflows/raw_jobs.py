@@ -53,7 +53,8 @@ def reports_its_status(job: RawJob) -> bool:
     """Whether we add the output by which the gate sees through `continue-on-error`."""
     outputs = job.keys.get("outputs")
     is_taken = isinstance(outputs, dict) and "status" in outputs
-    return job.keys.get("continue-on-error") is True and not is_taken
+    # The rows of a `strategy` share their outputs, so the last row would hide the others.
+    return job.keys.get("continue-on-error") is True and not is_taken and "strategy" not in job.keys
 
 
 def raw_job_condition(job: RawJob, results: Results) -> Formula:

@@ -14,10 +14,11 @@ from cclmatrix.matrix.plan import Plan
 from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM
 from cclmatrix.permissions.access import Deriver
 from cclmatrix.workflows import limits
-from cclmatrix.workflows.compose import Composer, RenderedJob
+from cclmatrix.workflows.compose import Composer
 from cclmatrix.workflows.jobview import BOOTSTRAP
 from cclmatrix.workflows.pins import Pin, Pinner, read_pins
 from cclmatrix.workflows.pitfalls import pitfalls
+from cclmatrix.workflows.rendered_job import RenderedJob
 from cclmatrix.workflows.templates import Templates
 
 ACTIONLINT_CONFIG = ".github/actionlint.yaml"
