@@ -4,6 +4,8 @@ import pytest
 from support.projects import plan_of, problems_of
 from support.rendering import jobs_of
 
+from cclmatrix.errors import BadFile
+
 RUN = "${{ github.run_id }}-${{ github.run_attempt }}"
 
 
@@ -20,7 +22,7 @@ def cache_steps(tmp_path, *arguments, **options):
 def test_a_compiler_cache_takes_the_newest_entry_and_is_saved_after_a_failure_too(tmp_path):
     restore, save = cache_steps(tmp_path, "ccache")
     assert restore["with"] == {
-        "path": "${{ runner.temp }}/compiler-cache",
+        "path": ".cclmatrix/compiler_cache",
         "key": f"ccache:build-x-none:{RUN}",
         "restore-keys": "ccache:build-x-none:",
     }
@@ -76,3 +78,11 @@ def test_a_retrys_pattern_is_checked(tmp_path, pattern, cause):
     text = matrix("ccache", more=f"setup: {{run: ls, retry: {{on: '{pattern}'}}}}")
     [problem] = problems_of(tmp_path, x=text)
     assert cause in problem
+
+
+def test_a_copied_template_cannot_drop_the_cache_in_silence(tmp_path):
+    (tmp_path / "matrix/templates").mkdir(parents=True)
+    copy = "    runs-on: x\n    steps:\n      - run: make\n"
+    (tmp_path / "matrix/templates/plain.yml.j2").write_text(copy)
+    with pytest.raises(BadFile, match="leaves out `cache`"):
+        cache_steps(tmp_path, "ccache")

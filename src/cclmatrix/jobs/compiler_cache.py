@@ -23,7 +23,7 @@ from cclmatrix.jobs.process.shell import Shell
 from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import CacheStatistics
 from cclmatrix.jobs.state.paths import remove_folder
-from cclmatrix.matrix.caches import has_own_storage
+from cclmatrix.matrix.caches import COMPILER_CACHE_FOLDER, has_own_storage
 from cclmatrix.process import capture
 from cclmatrix.report import console
 
@@ -135,8 +135,11 @@ class CompilerCache:
         name, paths = f"{self._tool.upper()}_DIR", self._context.paths
         if has_own_storage(self._context.job):
             return {}
-        if console.on_github() and (temporary := os.environ.get("RUNNER_TEMP")):
-            folder = Path(temporary, "compiler-cache")  # which the workflow restores and saves
+        if console.on_github():
+            saved = self._context.root / COMPILER_CACHE_FOLDER
+            saved.mkdir(parents=True, exist_ok=True)
+            write_atomically(saved / ".gitignore", "*\n")  # or restoring it makes the tree dirty
+            folder = saved / self._tool
         elif name in self._shell.env:
             return {}
         elif paths.in_container:  # whose home folder does not last

@@ -13,6 +13,9 @@ from cclmatrix.matrix.plan import FolderCache, Job
 from cclmatrix.matrix.section import Faults, Section
 from cclmatrix.matrix.values import Line, OneOrMany, ProjectPath, one_of
 
+# On GitHub. It is relative because an entry is found only under the path that it was saved with,
+# and each self-hosted runner may have another work folder.
+COMPILER_CACHE_FOLDER = ".cclmatrix/compiler_cache"
 # The variables by which each tool is told where to store its cache.
 _STORAGE = {
     "ccache": r"CCACHE_(DIR|REMOTE_STORAGE|SECONDARY_STORAGE)",

@@ -16,7 +16,7 @@ from cclmatrix.permissions.access import Deriver
 from cclmatrix.workflows import conditions, grants, limits, raw_jobs, triggers
 from cclmatrix.workflows.conditions import Formula, all_of, any_of
 from cclmatrix.workflows.gate import gate_values
-from cclmatrix.workflows.jobview import BOOTSTRAP, job_values
+from cclmatrix.workflows.jobview import BOOTSTRAP, caches_of, job_values
 from cclmatrix.workflows.overrides import with_github_keys
 from cclmatrix.workflows.pins import Pinner
 from cclmatrix.workflows.rendered_job import RenderedJob
@@ -284,6 +284,7 @@ def _what_override_leaves_out(job: Job, entry: RenderedJob, template: str) -> It
     first_steps = (str(step.get("uses") or step["run"]).strip() for step in job.first)
     wanted = {
         "group": [job.runner.group or ""],
+        "cache": ["actions/cache" for _ in caches_of(job)],
         "first": [text.partition("\n")[0].partition("@")[0] for text in first_steps],
     }
     written = "\n".join(scalar.text for scalar in scalars(entry.node))

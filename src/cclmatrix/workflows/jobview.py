@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from cclmatrix.gha.model import is_hosted
 from cclmatrix.matrix import testinfra
-from cclmatrix.matrix.caches import has_own_storage
+from cclmatrix.matrix.caches import COMPILER_CACHE_FOLDER, has_own_storage
 from cclmatrix.matrix.plan import SCRIPTS_STEP, Checkout, GitHubValue, Job, Plan, Yaml
 from cclmatrix.workflows.pins import Pinner
 from cclmatrix.workflows.yamltext import Evaluated
@@ -54,7 +54,7 @@ def job_values(
         "builds": [b for b in builds if b.artifacts and (job.disabled or not b.disabled)],
         "artifact_name": _artifact_name(job),
         "needs_git": job.container and _needs_git(job.checkout),
-        "caches": list(_caches(job)),
+        "caches": list(caches_of(job)),
         "image": image,
         "image_may_move": image and _is_mutable_tag(image),
         "image_is_implied": image == testinfra.default_image(toolkit, job.image_version),
@@ -103,14 +103,14 @@ def _artifact_name(job: Job) -> str:
     return job.id if replaces else Evaluated(job.id + row + _ATTEMPT_SUFFIX)
 
 
-def _caches(job: Job) -> Iterator[dict[str, object]]:
+def caches_of(job: Job) -> Iterator[dict[str, object]]:
     """GitHub never replaces an entry. So one that changes gets a key for each run, and the next
     run restores the newest key that begins with `prefix`.
     """
     run = "${{ github.run_id }}-${{ github.run_attempt }}"
     if job.compiler_cache and not has_own_storage(job):
         prefix = f"{job.compiler_cache}:{job.id}:"
-        path = Evaluated("${{ runner.temp }}/compiler-cache")
+        path = COMPILER_CACHE_FOLDER
         yield {"path": path, "key": Evaluated(prefix + run), "prefix": prefix, "keeps_failed": True}
     for cache in job.folder_caches:
         prefix = f"{hashlib.sha256(cache.path.encode()).hexdigest()[:8]}:{job.id}:"

@@ -26,7 +26,7 @@ jobs:
       - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         id: cclmatrix-cache-1
         with:
-          path: ${{ runner.temp }}/compiler-cache
+          path: .cclmatrix/compiler_cache
           key: ccache:build-storeccl-2.13.0:${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: "ccache:build-storeccl-2.13.0:"
       - name: nox -s build-storeccl-2.13.0
@@ -38,7 +38,7 @@ jobs:
         # What a failed build has compiled is good for the next try.
         if: ${{ !cancelled() && steps.cclmatrix-cache-1.outcome == 'success' }}
         with:
-          path: ${{ runner.temp }}/compiler-cache
+          path: .cclmatrix/compiler_cache
           key: ${{ steps.cclmatrix-cache-1.outputs.cache-primary-key }}
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
