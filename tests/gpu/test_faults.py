@@ -67,7 +67,11 @@ FAULTS = {
     "stalls_in_an_all_to_all_on_a_side_stream": ("hang", "reach all_to_all_single #2"),
     "stalls_while_the_others_run_ahead": ("hang", "did not reach all_reduce #52 "),
     "stalls_while_the_others_hold_a_handle": ("hang", "did not reach all_reduce #2 "),
-    "misses_a_backward_pass": ("hang", "did not reach all_reduce #3 (float32[8]"),
+    "misses_a_backward_pass": (
+        "hang",
+        "did not reach all_reduce #3 (float32[8]",
+        place("backward"),
+    ),
     "stalls_between_graph_replays": ("hang", "did not reach graph replay #3 ", place("replay")),
     "stalls_after_a_graph_capture": ("hang", "did not reach all_reduce #3 ", place("queued")),
 }

@@ -199,7 +199,7 @@ def misses_a_backward_pass():
         reducer.prepare_for_forward()
         loss = weight.sum()
         reducer.prepare_for_backward([])
-        loss.backward()
+        loss.backward()  # backward
         weight.grad.cpu()
 
 

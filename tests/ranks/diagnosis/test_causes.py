@@ -248,3 +248,14 @@ def test_successive_worlds_of_different_sizes_are_kept_apart_and_each_is_watched
     outcome = run_script(tmp_path, body, join=False)
     assert verdict(outcome) == ("mismatch", [1], False)
     assert "dtype int32 where ranks 0, 2 passed" in outcome.diagnosis.summary
+
+
+def test_the_culprits_row_shows_how_it_came_there(tmp_path):
+    body = """
+    def gather(): dist.all_gather_object([None] * size, 0)
+    def save(): gather()
+    if rank == 0: save()
+    dist.barrier()
+    """
+    last = run_script(tmp_path, body, ranks=3).diagnosis.text.splitlines()[-1].strip()
+    assert last == f"called from {place(tmp_path, 'def save')}, from {place(tmp_path, 'if rank')}"

@@ -132,6 +132,12 @@ CHAINS = {
         if rank in (1, 3): dist.all_reduce(t, group=three)
         dist.barrier()
     """,
+    "leaves a pipeline early": """
+        ring = [(dist.isend, (rank + 1) % size), (dist.irecv, (rank - 1) % size)]
+        for step in range(1 if rank == 2 else 4):
+            for work in [call(t.clone(), peer) for call, peer in ring]: work.wait()
+        dist.barrier()
+    """,
     "receives what nobody sends": """
         dist.recv(t, 0) if rank == 2 else dist.all_reduce(t)
     """,

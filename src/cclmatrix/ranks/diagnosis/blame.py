@@ -285,6 +285,13 @@ class WaitGraph:
             for stray, rest in ((usual, odd), (odd, usual)):
                 if self._is_stray_call(ops[stray[0]], ops[rest[0]]):
                     culprits, tie, odd, usual = stray, False, stray, rest
+        if tie:  # in a pipeline each rank waits for another message, but most at the same line
+            same_line, *rest_by_line = sides({rank: ops[rank].call.path for rank in deadlock})
+            if rest_by_line and 2 * len(same_line) > len(deadlock):
+                culprits, tie = sorted(set(deadlock) - set(same_line)), False
+                odd = [rank for rank in culprits if places[rank] == places[culprits[0]]]
+                waiter = min(same_line, key=lambda rank: odd[0] not in self._edges[rank])
+                usual = [rank for rank in same_line if places[rank] == places[waiter]]
         op, other = ops[usual[0]], ops[odd[0]]
         odd_name = short_name(other) if other.call.group == op.call.group else full_name(other)
         summary = (

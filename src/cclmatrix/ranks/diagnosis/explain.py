@@ -16,6 +16,7 @@ from cclmatrix.ranks.diagnosis.wording import (
     arguments,
     at,
     full_name,
+    line_of,
     short_name,
     shown_path,
     size,
@@ -124,13 +125,18 @@ def _rows(verdict: Verdict, world: WorldState, unreachable: Collection[int]) -> 
     return {
         state.rank: "no contact"
         if state.rank in unreachable
-        else "\n".join([_row(state, verdict, world), *_details(state, verdict)])
+        else "\n".join([_row(state, verdict, world), *_details(state, verdict, world)])
         for state in world.ranks
     }
 
 
-def _details(state: RankState, verdict: Verdict) -> Iterator[str]:
+def _details(state: RankState, verdict: Verdict, world: WorldState) -> Iterator[str]:
     """The lines below a rank's row."""
+    if state.rank in verdict.culprits and verdict.kind in ("hang", "mismatch"):
+        op = verdict.matching.get(state.rank)
+        site = (op and op.call.site) or _location(state, world)
+        if site and site.callers:  # the `if rank == 0` is often a few frames up
+            yield "called from " + ", from ".join(map(line_of, site.callers))
     if not state.ended and (state.rank in verdict.culprits or not verdict.culprits):
         for helper in state.helpers[:_MOST_HELPERS]:
             yield f"its {helper.title} is{at(helper.site) or ' running'}"

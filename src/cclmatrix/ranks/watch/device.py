@@ -8,7 +8,9 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from cclmatrix.ranks.watch import threads
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
+from cclmatrix.ranks.watch.sites import Site
 from cclmatrix.ranks.watch.torch_api import SEE_STARTS
 
 if TYPE_CHECKING:
@@ -25,14 +27,15 @@ class Mark(NamedTuple):
     caller: tuple[int, int, int] | None  # the thread, and the id and instruction of its frame
 
 
-class StartMarks:
-    """Tells whether a GPU has come as far as a call, for backends whose recorder does not say.
+class CallHooks:
+    """Hooks on a GPU's process group, which see every call. Torch has them from 2.14.
 
-    A hook on the group puts an event on the stream before each call, those from C++ included.
-    The events are queried only when the device seems stuck.
+    They note the line of a call from autograd's threads, which have no frames of their own. Where
+    the recorder does not say when a GPU starts a call, they also put an event on the stream
+    before it. The events are queried only when the device seems stuck.
     """
 
-    def __init__(self, group: Any, lanes: Mapping[str, BackendLane]) -> None:
+    def __init__(self, group: Any, lanes: Mapping[str, BackendLane], *, marks_starts: bool) -> None:
         self._torch = sys.modules["torch"]
         self._group = group
         self._lanes = lanes  # by device type
@@ -41,12 +44,21 @@ class StartMarks:
         self._device = group.bound_device_id
         self._accepted: dict[int, int] = {}  # by slot: the call that the backend has taken
         self._latest = -1
+        self._marks_starts = marks_starts
+        self._backward_sites: dict[int, tuple[int, Site | None]] = {}  # a ring, by position
+        self._main_thread = threading.main_thread().ident
         group.register_pre_hook(_HOOK_ID, self._before_call)
-        group.register_post_hook(_HOOK_ID, self._after_call)
+        if marks_starts:
+            group.register_post_hook(_HOOK_ID, self._after_call)
 
     def close(self) -> None:
         self._group.unregister_pre_hook(_HOOK_ID)
-        self._group.unregister_post_hook(_HOOK_ID)
+        if self._marks_starts:
+            self._group.unregister_post_hook(_HOOK_ID)
+
+    def backward_site(self, position: int) -> Site | None:
+        noted, site = self._backward_sites.get(position % _MARKS, (None, None))
+        return site if noted == position else None
 
     def find(self, op_id: int) -> Mark | None:
         mark = self._marks.get(op_id % _MARKS)
@@ -68,6 +80,11 @@ class StartMarks:
 
     def _before_call(self, call: Any) -> None:
         try:
+            thread = threading.get_ident()
+            if thread != self._main_thread and not threads.side_thread(thread):
+                self._note_backward_site(thread)
+            if not self._marks_starts:
+                return
             op_id = self._latest = call.op_id
             device = getattr(call, "device", None) or self._device_of(call)
             if device is None or device.type not in self._lanes:
@@ -82,10 +99,14 @@ class StartMarks:
                     event = self._events[slot, device] = self._torch.Event(device)
                 event.record(stream)
             frame = sys._getframe().f_back  # none in autograd's threads
-            caller = (threading.get_ident(), id(frame), frame.f_lasti) if frame else None
+            caller = (thread, id(frame), frame.f_lasti) if frame else None
             self._marks[slot] = Mark(op_id, self._lanes[device.type].reached + 1, event, caller)
         except Exception as error:
             BLIND_SPOTS.add(SEE_STARTS, error)
+
+    def _note_backward_site(self, thread: int) -> None:
+        position = next(lane for lane in self._lanes.values() if lane.backend.queues).reached + 1
+        self._backward_sites[position % _MARKS] = position, threads.site_of_thread(thread)
 
     def _device_of(self, call: Any) -> Any:
         """A barrier has no tensor, and runs where the calls before it did."""

@@ -21,6 +21,11 @@ _OUR_NAMES = {
     "_reduce_scatter_base": "reduce_scatter",
     "all_reduce_barrier": "barrier",
     "all_to_all_single": "all_to_all",
+    # Functional collectives, and so DTensor, use these even for one tensor.
+    "all_gather_into_tensor_coalesced": "all_gather",
+    "allgather_into_tensor_coalesced": "all_gather",
+    "reduce_scatter_tensor_coalesced": "reduce_scatter",
+    "allreduce_coalesced": "all_reduce",
 }
 _SAME_INPUTS = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
 _COMPARABLE = (*_SAME_INPUTS, "barrier", "gather", "scatter", "all_to_all")
@@ -129,8 +134,11 @@ def _newest_first(
         count = _element_count(name, entry)
         if (stack := tuple(map(id, entry.get("frames", ())))) not in sites:
             sites[stack] = _site(entry)
-        call = describe(name, dtype, count, sites[stack], int(entry.get("thread_id") or 0))
-        mark = group.marks and group.marks.find(entry["op_id"]) if is_hooked else None
+        mark = group.hooks and group.hooks.find(entry["op_id"]) if is_hooked else None
+        site = sites[stack]
+        if site is None and group.hooks and not entry["is_p2p"]:
+            site = group.hooks.backward_site(mark.position if mark else entry["collective_seq_id"])
+        call = describe(name, dtype, count, site, int(entry.get("thread_id") or 0))
         progress = entry
         if call.is_message:
             if not backend.queues:  # Gloo blocks in wait(), which the wrappers see
@@ -148,8 +156,8 @@ def _newest_first(
         finished = progress["retired"] or progress["state"] == "completed"
         if is_hooked and not call.is_message:  # a call that the backend refused is never retired
             finished = has_later_finished = finished or has_later_finished
-        if mark and group.marks and not finished:
-            finished = group.marks.was_refused(mark)
+        if mark and group.hooks and not finished:
+            finished = group.hooks.was_refused(mark)
         if finished or (has_overflowed and index == 0):  # an older one may have started
             started = True
         elif mark and mark.event:

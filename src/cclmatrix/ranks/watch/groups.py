@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cclmatrix.ranks.watch import torch_api
 from cclmatrix.ranks.watch.blind_spots import BLIND_SPOTS
 from cclmatrix.ranks.watch.calls import DEFAULT_GROUP
-from cclmatrix.ranks.watch.device import StartMarks
+from cclmatrix.ranks.watch.device import CallHooks
 from cclmatrix.ranks.watch.lanes import BackendLane, Group
 from cclmatrix.ranks.watch.sites import Site
 
@@ -76,8 +76,8 @@ class Groups:
             try:
                 self._c10d.get_backend(group)
             except (ValueError, RuntimeError, TypeError):  # torch no longer knows it
-                if marks := self._known.pop(group).marks:
-                    marks.close()
+                if hooks := self._known.pop(group).hooks:
+                    hooks.close()
 
     def _channel(self, name: str, members: tuple[int, ...]) -> str:
         return f"{name}.{self._creations[f'{name}{members}']}.{hash(members):x}"
@@ -89,10 +89,12 @@ class Groups:
         by_device: dict[str, BackendLane] = {}
         with BLIND_SPOTS.guard(torch_api.SEE_NATIVE_CALLS):
             by_device = _backend_lanes(group, channel)
-        origin, marks = self._origins.get(name, _Origin()), None
-        if any(lane.backend.queues and lane.backend.is_hooked for lane in by_device.values()):
+        origin, hooks = self._origins.get(name, _Origin()), None
+        queueing = [lane.backend for lane in by_device.values() if lane.backend.queues]
+        marks_starts = any(backend.is_hooked for backend in queueing)
+        if marks_starts or (queueing and hasattr(group, "register_pre_hook")):
             with BLIND_SPOTS.guard(torch_api.SEE_STARTS):
-                marks = StartMarks(group, by_device)
+                hooks = CallHooks(group, by_device, marks_starts=marks_starts)
         return Group(
             name=name,
             channel=channel,
@@ -101,7 +103,7 @@ class Groups:
             created_ns=origin.created_ns,
             timeout=origin.timeout,
             by_device=by_device,
-            marks=marks,
+            hooks=hooks,
         )
 
     def _tell_apart(self, members: tuple[int, ...], default: Any) -> None:

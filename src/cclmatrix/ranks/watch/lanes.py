@@ -8,7 +8,7 @@ from typing import Any
 
 from cclmatrix.ranks.watch.arguments import Arguments, seconds_of
 from cclmatrix.ranks.watch.calls import Call
-from cclmatrix.ranks.watch.device import StartMarks
+from cclmatrix.ranks.watch.device import CallHooks
 from cclmatrix.ranks.watch.torch_api import BackendTraits
 
 
@@ -76,7 +76,7 @@ class Group:
     members: tuple[int, ...]
     created_ns: int
     by_device: dict[str, BackendLane]
-    marks: StartMarks | None = None
+    hooks: CallHooks | None = None
     timeout: float | None = None  # in seconds, if the script chose one
     _counted: dict[str, CountedLane] = field(default_factory=dict)
     _takes_any_source: set[int] = field(default_factory=set)  # by tag

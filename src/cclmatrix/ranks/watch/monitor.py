@@ -73,8 +73,8 @@ class Monitor:
             if self._before_abort:
                 self._before_abort.remove()
             for group in self._recorder.groups.all() if self._recorder.active else ():
-                if group.marks:
-                    group.marks.close()
+                if group.hooks:
+                    group.hooks.close()
 
     def _report_before_aborts(self) -> None:
         def report() -> None:

@@ -98,7 +98,8 @@ def library_call(innermost_first: Sequence[Frame]) -> str | None:
         if file.endswith(_C10D_FILES) or _OUR_FILE.match(file):
             break
         if "<locals>" not in name and not _WRAPPER_NAME.search(name.rpartition(".")[2]):
-            named.append((name, owner(file)))
+            named.append((name, None if is_standard_library(file) else owner(file)))
+    named = [each for each in named if each[1] is not None] or named  # `contextlib` says little
     in_library = [name for name, whose in named if whose == LIBRARY]
     if len(in_library) > 1 and len(innermost_first) > _DEEP_IN_A_LIBRARY + 4:
         return f"{named[0][0]}, then {in_library[-1]}"
