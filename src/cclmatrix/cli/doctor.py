@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import click
 
-from cclmatrix.errors import BadInput
-from cclmatrix.report import console
-
 
 @click.command("doctor")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON for a program to read.")
@@ -30,21 +27,6 @@ def command(as_json: bool, oidc: bool, audience: str) -> None:
         show_oidc_claims(audience, as_json=as_json)
         return
 
-    from cclmatrix.jobs.host.doctor import DoctorReport
-    from cclmatrix.matrix.load import load_plan
-    from cclmatrix.matrix.root import find_root
+    from cclmatrix.jobs.host.doctor import run_doctor
 
-    plan, broken_matrix = None, None
-    try:
-        plan = load_plan() if find_root() else None
-    except BadInput as error:
-        broken_matrix = error  # the machine is worth a look all the same
-    report = DoctorReport(plan)
-    if as_json:
-        console.say(console.json_text(report.as_json()))
-    else:
-        report.show()
-    if broken_matrix:
-        raise broken_matrix
-    if plan is None and not as_json:
-        console.say("\nThere is no matrix here, and so no jobs. `cclmatrix init` writes one.")
+    run_doctor(as_json=as_json)

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import click
 
-from cclmatrix.report import console
-
 
 @click.command("lint")
 @click.argument(
@@ -41,32 +39,9 @@ def command(
     Silence a rule on a line or a job:   # cclmatrix: ignore[unguarded-fork]
     Settings, and your own actions' needs: .github/cclmatrix-lint.yaml
     """
-    from cclmatrix.lint.engine import Linter
-    from cclmatrix.lint.files import root_of, workflows_by_root
-    from cclmatrix.lint.formats import FORMATS, seen_from
-    from cclmatrix.lint.rules import RULES
+    from cclmatrix.lint.command import print_rules, run_lint
 
     if list_rules:
-        rows = [(rule.id, rule.severity, rule.summary) for rule in RULES.values()]
-        console.table(("rule", "severity", "finds"), rows)
-        return
-    fetch = None
-    if online:
-        from cclmatrix.lint.online import RemoteFiles
-
-        fetch = RemoteFiles().fetch
-    # A person opens a path from where they stand; GitHub, from the top of the repository.
-    base = Path.cwd() if format_name in ("text", "json") else root_of(Path.cwd())
-    workflows = workflows_by_root(paths)
-    findings = []
-    for root, files in workflows.items():
-        if fix:
-            from cclmatrix.lint.fix import fix_files
-
-            fix_files(root, files, fetch, console.note)
-        findings += [
-            seen_from(base, root, found) for found in Linter(root, fetch).lint_files(files)
-        ]
-    console.say(FORMATS[format_name](findings, sum(map(len, workflows.values()))))
-    if any(finding.severity == "error" for finding in findings):
+        print_rules()
+    elif not run_lint(paths, format_name, fix=fix, online=online):
         raise SystemExit(1)

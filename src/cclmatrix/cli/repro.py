@@ -2,18 +2,9 @@
 
 from __future__ import annotations
 
-import sys
-from pathlib import Path
-from typing import TYPE_CHECKING
-
 import click
 
-from cclmatrix.errors import BadInput
 from cclmatrix.jobs.state.options import RunOptions
-from cclmatrix.report import console
-
-if TYPE_CHECKING:
-    from cclmatrix.repro.original import Downloads, OriginalRun
 
 
 @click.command("repro", short_help="Run a finished CI job again here.")
@@ -71,70 +62,16 @@ def command(
       cclmatrix repro https://github.com/OWNER/REPO/pull/123 --here
       cclmatrix repro .cclmatrix/test-gloo-2.13.0/lock.json --shell
     """
-    from cclmatrix import git
-    from cclmatrix.jobs.state.paths import make_state_folder, state_folder
-    from cclmatrix.matrix.root import find_root
-    from cclmatrix.repro.original import Downloads, from_path
-    from cclmatrix.repro.reproduce import Reproduction
+    from cclmatrix.repro.command import run_repro
 
-    folder = state_folder(find_root() or git.top_folder(Path.cwd()) or Path.cwd(), None) / "repro"
-    make_state_folder(folder)
-    downloads = Downloads(folder=folder / "downloads", max_bytes=int(max_size * 1e9))
-    if source.strip().lower().startswith(("https://", "http://")):
-        original = _from_url(source, job_id, downloads)
-    else:
-        original = from_path(Path(source), job_id, downloads)
-    reproduction = Reproduction(
-        original=original,
-        downloads=downloads,
-        folder=folder,
+    run_repro(
+        source,
+        job_id,
+        RunOptions(container=not no_container, shell=shell, ranks=ranks, share_gpus=share_gpus),
         here=here,
         reuse_wheels=not here if reuse_wheels is None else reuse_wheels,
         unpinned=unpin,
-        is_named=job_id is not None,
-        options=RunOptions(
-            container=not no_container, shell=shell, ranks=ranks, share_gpus=share_gpus
-        ),
+        max_bytes=int(max_size * 1e9),
+        dry_run=dry_run,
+        yes=yes,
     )
-    reproduction.introduce()
-    if dry_run:
-        reproduction.preview()
-        return
-    if not yes and (reproduction.reuse_wheels or not here):
-        _ask_consent()
-    reproduction.run()
-
-
-def _from_url(url: str, job_id: str | None, downloads: Downloads) -> OriginalRun:
-    from cclmatrix.remote.github import GitHub
-    from cclmatrix.remote.links import parse_link
-    from cclmatrix.remote.runs import Runs
-    from cclmatrix.repro.ci_jobs import find_jobs
-    from cclmatrix.repro.original import from_github
-
-    link = parse_link(url)
-    runs = Runs(GitHub(link.host), link.repository)
-    found = find_jobs(runs, link, job_id)
-    number = 1
-    if len(found) > 1:
-        rows = (
-            (str(at), each.job.job_id, each.job.conclusion or "running", runs.url_of(each.job))
-            for at, each in enumerate(found, 1)
-        )
-        console.table(("", "Job", "Result", "URL"), rows)
-        if not sys.stdin.isatty():
-            raise BadInput(f"{len(found)} jobs fit. Choose one with --job, or give its URL.")
-        number = click.prompt("Which one", type=click.IntRange(1, len(found)))
-    return from_github(runs, found[number - 1], downloads)
-
-
-def _ask_consent() -> None:
-    try:
-        agreed = click.confirm("This runs the code of that commit, with your rights. Go on?")
-    except click.Abort:
-        if sys.stdin.isatty():
-            raise
-        console.say()
-        raise BadInput("nothing was run: there is nobody to ask. Pass --yes.") from None
-    if not agreed:
-        raise BadInput("nothing was run.")

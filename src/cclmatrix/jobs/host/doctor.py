@@ -7,13 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from cclmatrix.errors import BadInput
 from cclmatrix.jobs.host.machine import LocalMachine, free_disk
 from cclmatrix.jobs.host.preflight import describe_holders, why_disk_is_short
 from cclmatrix.jobs.host.requirements import what_is_lacking
 from cclmatrix.jobs.install.interpreter import Interpreter
 from cclmatrix.jobs.install.pythons import all_pythons
 from cclmatrix.jobs.state.paths import state_folder
+from cclmatrix.matrix.load import load_plan
 from cclmatrix.matrix.plan import Job, Plan
+from cclmatrix.matrix.root import find_root
 from cclmatrix.report import console
 
 
@@ -103,3 +106,20 @@ class DoctorReport:
 
 def _python_row(python: Interpreter) -> str:
     return f"{python.version:<8} {python.executable}{' (has torch)' if python.has_torch else ''}"
+
+
+def run_doctor(*, as_json: bool) -> None:
+    plan, broken_matrix = None, None
+    try:
+        plan = load_plan() if find_root() else None
+    except BadInput as error:
+        broken_matrix = error  # the machine is still shown
+    report = DoctorReport(plan)
+    if as_json:
+        console.say(console.json_text(report.as_json()))
+    else:
+        report.show()
+    if broken_matrix:
+        raise broken_matrix
+    if plan is None and not as_json:
+        console.say("\nThere is no matrix here, and so no jobs. `cclmatrix init` writes one.")
