@@ -120,6 +120,14 @@ if attempt == "0" and dist.get_rank() == 1:
 dist.barrier()
 print("finished attempt", attempt)
 """
+ALONE = """
+import contextlib, torch.distributed as dist
+
+with contextlib.suppress(ValueError):
+    dist.init_process_group("gloo")  # torch refuses this, so there is no world to miss
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+raise SystemExit(5)
+"""
 COUNTS_SIGNALS = """
 import signal, sys, time
 
@@ -176,6 +184,11 @@ def test_a_command_without_a_world_keeps_its_status_and_says_so(tmp_path, script
     run = run_watch(tmp_path, {}, "--", "sh", "-c", f"echo mine; {script}")
     assert (run.status, run.stdout, run.report["worlds"]) == (status, "mine\n", [])
     assert "no torch.distributed world appeared" in run.stderr
+
+
+def test_a_command_that_is_itself_the_only_rank_keeps_its_status(tmp_path):
+    run = run_watch(tmp_path, {"alone.py": ALONE}, sys.executable, "alone.py")
+    assert (run.status, run.verdicts, run.report["blind_spots"]) == (5, [None], [])
 
 
 def test_a_command_that_does_not_exist_is_bad_input(tmp_path):

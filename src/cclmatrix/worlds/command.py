@@ -23,14 +23,14 @@ class UserCommand:
             self._process = subprocess.Popen(words, env=env, close_fds=False)
         except OSError as error:
             raise BadInput(f"cannot run {words[0]}: {error.strerror}") from None
+        self.pid = self._process.pid
         self._canary = _start_canary()
 
     def wait(self, seconds: float) -> int | None:
-        """Its exit status as a shell gives it, or None while it runs."""
+        """Its exit code, which is negative after a signal. None while it runs."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
-        code = self._process.returncode
-        return None if code is None else 128 - code if code < 0 else code
+        return self._process.returncode
 
     def pass_on(self, number: int) -> None:
         """Ctrl-C, `timeout` and Slurm signal a whole group, and the command must not get it twice.

@@ -97,7 +97,7 @@ def _wait_for(
 ) -> int | None:
     """The command's exit status. None if it had to be ended at the deadline."""
     passed_on = 0
-    while (status := command.wait(_TICK_SECONDS)) is None:
+    while (code := command.wait(_TICK_SECONDS)) is None:
         if limits.is_past_deadline:
             watcher.wait_for_verdicts(_DIAGNOSIS_SECONDS)
             command.end()
@@ -108,7 +108,8 @@ def _wait_for(
             passed_on += 1
             command.pass_on(number)
         results.print_older_than(_LAST_WORD_SECONDS)
-    return status
+    watcher.note_exit(command.pid, code)
+    return 128 - code if code < 0 else code  # as a shell gives it
 
 
 def _out_of_time(limits: Limits) -> Diagnosis:

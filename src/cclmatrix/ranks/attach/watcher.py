@@ -101,6 +101,11 @@ class Watcher:
         """What to add to `env`, so that the Pythons started with it are watched."""
         return {WATCH_VARIABLE: str(self._folder), "PYTHONPATH": search_path_with_hook(env)}
 
+    def note_exit(self, pid: int, code: int) -> None:
+        """The command is our own child, and may itself be a rank."""
+        if process := self._processes.get(pid):
+            process.set_exit_code(code)
+
     def wait_for_verdicts(self, seconds: float) -> None:
         until = time.monotonic() + seconds
         for world in list(self._worlds):
