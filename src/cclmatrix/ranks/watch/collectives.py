@@ -117,7 +117,8 @@ def _learn(key: object, name: str, values: Values) -> KnownCall | None:
     if group is None:
         return None
     lane, call = group.describe(name, given, RECORDER.rank)
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    # Without this frame, which would then refer to itself and keep the callers' tensors alive.
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
     via = _outermost_c10d_function(frames)
     number = RECORDER.number(RECORDER.with_caller(call, via=via if via != name else None))
     if name == "recv" and given.other_rank is None and given.other_group_rank is None:

@@ -21,8 +21,8 @@ from cclmatrix.ranks.watch.calls import DESTROY, RENDEZVOUS
 
 __tracebackhide__ = True
 
-_GROUP_SECONDS = 0.1  # the longest delay around a group's creation or teardown
-_STORE_READ_SECONDS = (0.01, 0.03)
+_GROUP_SECONDS = 0.05  # after the world has started, and before a teardown
+_CONNECT_SECONDS = 0.5  # at most, for the slowest member of a new group
 _CALL_SECONDS = 0.02
 _EARLY_CALLS = 50  # later calls are delayed ever more rarely, so a long run is hardly slower
 
@@ -31,19 +31,27 @@ def wrap(c10d: Any, seed: str) -> None:
     shaker = _Shaker(c10d, seed)
     for names in READERS | OPTIONAL_READERS:
         if name := next((name for name in names if hasattr(c10d, name)), None):
-            setattr(c10d, name, _surround(getattr(c10d, name), shaker.delay_call))
-    for name in (RENDEZVOUS, DESTROY):
-        setattr(c10d, name, _surround(getattr(c10d, name), shaker.delay_one_rank))
+            setattr(
+                c10d, name, _surround(getattr(c10d, name), shaker.delay_call, shaker.delay_call)
+            )
+    setattr(c10d, RENDEZVOUS, _surround(c10d.init_process_group, None, shaker.delay_slow_rank))
+    setattr(c10d, DESTROY, _surround(c10d.destroy_process_group, shaker.delay_slow_rank, None))
     if create := torch_api.find(torch_api.CREATE_GROUP):
-        setattr(c10d, torch_api.CREATE_GROUP.path, shaker.with_a_slow_member(create))
+        setattr(c10d, torch_api.CREATE_GROUP.path, shaker.with_slow_members(create))
 
 
-def _surround(original: Callable[..., Any], delay: Callable[[], None]) -> Callable[..., Any]:
+def _surround(
+    original: Callable[..., Any],
+    before: Callable[[], None] | None,
+    after: Callable[[], None] | None,
+) -> Callable[..., Any]:
     @functools.wraps(original)
     def shaken(*args: Any, **kwargs: Any) -> Any:
-        delay()
+        if before:
+            before()
         result = original(*args, **kwargs)
-        delay()
+        if after:
+            after()
         return result
 
     return shaken
@@ -54,18 +62,22 @@ class _Shaker:
         self._c10d = c10d
         self._seed = seed
         self._calls = itertools.count()
-        self._group_changes = itertools.count()
+        self._slow_rank: int | None = None  # the one that was chosen for the newest group
         self._stores: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
     def delay_call(self) -> None:
         number = next(self._calls)
         if number < _EARLY_CALLS or number % (number // _EARLY_CALLS * 2) == 0:
-            self._delay_if_chosen(f"call {number}", _CALL_SECONDS)
+            chance, c10d = self._chance(f"call {number}"), self._c10d
+            if c10d.is_initialized() and chance.randrange(c10d.get_world_size()) == c10d.get_rank():
+                sleep(chance.uniform(0, _CALL_SECONDS))
 
-    def delay_one_rank(self) -> None:
-        self._delay_if_chosen(f"change {next(self._group_changes)}", _GROUP_SECONDS)
+    def delay_slow_rank(self) -> None:
+        """Delaying another one would close the gap that the group's creation opened."""
+        if self._c10d.is_initialized() and self._c10d.get_rank() == self._slow_rank:
+            sleep(_GROUP_SECONDS)
 
-    def with_a_slow_member(self, create: Callable[..., Any]) -> Callable[..., Any]:
+    def with_slow_members(self, create: Callable[..., Any]) -> Callable[..., Any]:
         """A delay before the call would only make the others wait. This one is inside it."""
         signature = inspect.signature(create)
 
@@ -75,14 +87,21 @@ class _Shaker:
             given = call.arguments
             members = given["global_ranks_in_group"]  # empty for the default group
             chance = self._chance(f"group {given['group_name']}")
+            everyone = members or range(given["group_size"])
+            fastest_first = chance.sample(everyone, len(everyone))
+            self._slow_rank = fastest_first[-1]
             # Gloo connects here, and then leaves the store alone. The others use it from their
             # own threads, and so do programs with the default group's.
             is_gloo = members and set(self._backends(given["backend"])) == {"gloo"}
-            if not is_gloo or chance.choice(members) != self._c10d.get_rank():
+            if not is_gloo or self._c10d.get_rank() not in fastest_first[1:]:
                 return create(*args, **kwargs)
             from cclmatrix.ranks.watch.slow_store import SlowStore
 
-            given["store"] = store = SlowStore(given["store"], chance.uniform(*_STORE_READ_SECONDS))
+            # Which of two ranks can leave the other behind depends on their port numbers, so
+            # every pair gets a gap. A rank reads the store once for each member.
+            share = fastest_first.index(self._c10d.get_rank()) / len(members)
+            delay = _CONNECT_SECONDS * share / len(members)
+            given["store"] = store = SlowStore(given["store"], delay)
             result = create(*call.args, **call.kwargs)
             self._stores[result[0]] = store  # for as long as the group lives
             return result
@@ -91,12 +110,6 @@ class _Shaker:
 
     def _backends(self, backend: str) -> list[str]:
         return list(self._c10d.BackendConfig(backend).get_device_backend_map().values())
-
-    def _delay_if_chosen(self, event: str, longest: float) -> None:
-        if self._c10d.is_initialized():
-            chance = self._chance(event)
-            if chance.randrange(self._c10d.get_world_size()) == self._c10d.get_rank():
-                sleep(chance.uniform(0, longest))
 
     def _chance(self, event: str) -> random.Random:
         return random.Random(f"{self._seed} {event}")  # not the program's own generator

@@ -58,14 +58,18 @@ def main_frame() -> FrameType | None:
 
 def site_of_thread(ident: int, frame: FrameType | None = None) -> Site | None:
     """The user's line that a thread is at, or else the one that it works for."""
-    frame = frame or sys._current_frames().get(ident)
-    site = sites.current_site(frame) if frame else None
+    # A variable that held this function's own frame would be a cycle. It would keep the callers'
+    # tensors and groups alive until the garbage collector runs.
+    site = _site_at(frame or sys._current_frames().get(ident))
     if site and sites.owner(site.file) == sites.USER:
         return site
     if thread := side_thread(ident):
         return getattr(thread, _STARTED_AT, None) or site
-    main = main_frame()
-    return (sites.current_site(main) if main and main is not frame else None) or site
+    return site if ident == threading.main_thread().ident else _site_at(main_frame()) or site
+
+
+def _site_at(frame: FrameType | None) -> Site | None:
+    return sites.current_site(frame) if frame else None
 
 
 def threads_holding_up_exit(main: FrameType) -> list[Helper]:
