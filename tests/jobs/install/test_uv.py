@@ -1,7 +1,9 @@
 """uv takes packages from exactly where pip would."""
 
 import hashlib
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from support.loopback import Answer, Loopback
@@ -123,3 +125,17 @@ def test_a_built_wheel_replaces_one_of_the_same_version(uv, tmp_path):
         install_wheels({wheel: hashlib.sha256(content).hexdigest()}, (), uv, reused=True)
         assert next(tmp_path.glob("an env*/**/ccl.py")).read_text() == edition
     assert installed(uv) == {"ccl": ("1.0", "uv")}
+
+
+def test_a_wheel_in_a_folder_is_shared_until_it_is_rebuilt(uv, tmp_path, capfd):
+    configure(uv, tmp_path, f"find-links = {uv.shell.root.as_uri()}")
+    for edition, is_shared in (("first", False), (None, True), ("second", False)):
+        if edition:
+            name, content = make_wheel("my-ccl", "1.0+cpu", files={"ccl.py": edition})
+            (uv.shell.root / name).write_bytes(content)
+        shutil.rmtree(uv.shell.scratch / "uv", ignore_errors=True)  # as between two jobs
+        shutil.rmtree(uv.python.site_packages)
+        Path(uv.python.site_packages).mkdir()
+        uv.install("ccl", "--no-deps", "my-ccl")
+        assert ("(from the cache)" in capfd.readouterr().out) == is_shared
+        assert Path(uv.python.site_packages, "ccl.py").read_text() == (edition or "first")

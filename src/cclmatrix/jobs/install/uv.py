@@ -14,6 +14,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import PathDistribution
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -31,6 +32,7 @@ from cclmatrix.report import console
 from cclmatrix.retry import RetryPolicy, Transient
 
 _FLAGS = {"--no-deps": "--no-deps", "--pre": "--prerelease=allow", "--force-reinstall": None}
+_LISTED_PACKAGE = re.compile(r"^([\w.-]+)==(\S+).*\n(?: +#.*\n)*? +# from (.+)", re.MULTILINE)
 _LOCKED_PACKAGE = re.compile(r'name = "([\w.-]+)"\nversion = "([\w.+!-]+)"')
 
 
@@ -90,7 +92,11 @@ class Uv(Pip):
                         console.say(f" + {name}=={version} (from the cache)")
                 else:
                     missing[name] = version, key
-            if not missing and "--no-deps" in options and not present:
+            if (
+                "--no-deps" in options
+                and not present
+                and _names(wanted) <= self._installed().keys()
+            ):
                 return
         reinstall = [f"--reinstall-package={name}" for name in present if force]
         self._run(["install", *options, *reinstall, *wanted], env)
@@ -108,26 +114,43 @@ class Uv(Pip):
         skip: Mapping[str, Path],
     ) -> Iterator[tuple[str, str, str]]:
         """The name, version and cache key of each wheel that an install would take."""
-        requirements, lock = self.shell.scratch / "wanted.txt", self.shell.scratch / "pylock.toml"
-        requirements.write_text("\n".join(wanted), encoding="utf-8")
-        lock.unlink(missing_ok=True)  # or its versions would be preferred
-        command = ["compile", str(requirements), f"--output-file={lock}", "--no-header"]
-        command += [*options, *(f"--no-emit-package={name}" for name in skip)]
+        scratch = self.shell.scratch
+        (scratch / "wanted.txt").write_text("\n".join(wanted), encoding="utf-8")
+        # Told what the installed packages need, uv does not fetch torch's wheel to read that.
+        described = (skip[name] for name in _names(wanted) & skip.keys())
+        (scratch / "uv.toml").write_text("".join(map(_as_static_metadata, described)), "utf-8")
+        has_folders = "UV_FIND_LINKS" in env or any("file:" in value for value in env.values())
         if "--no-deps" not in options:  # torch needs a setuptools, which the index may lack
             links = filter(None, [env.get("UV_FIND_LINKS"), _embedded_wheels().as_uri()])
             env = {**env, "UV_FIND_LINKS": ",".join(links)}
-        # Told what the installed packages need, uv does not fetch torch's wheel to read that.
-        config = self.shell.scratch / "uv.toml"
-        described = (skip[name] for name in _names(wanted) & skip.keys())
-        config.write_text("".join(map(_as_static_metadata, described)), encoding="utf-8")
-        self._run([*command, "--quiet"], env, config)
-        system = (minor_release(self.python.version), platform.machine(), platform.libc_ver())
-        for package in lock.read_text(encoding="utf-8").split("[[packages]]")[1:]:
+        known = set(skip)
+
+        def compile_to(name: str, *flags: str) -> str:
+            (scratch / name).unlink(missing_ok=True)  # or its versions would be preferred
+            command = ["compile", f"{scratch}/wanted.txt", f"--output-file={scratch / name}"]
+            command += [*options, *flags, *(f"--no-emit-package={name}" for name in known)]
+            self._run([*command, "--quiet", "--no-header"], env, scratch / "uv.toml")
+            return (scratch / name).read_text(encoding="utf-8")
+
+        # For the lock below, uv would read the whole of each wheel that lies in a folder.
+        if has_folders:
+            listed = _LISTED_PACKAGE.findall(compile_to("listed.txt", "--emit-index-annotation"))
+            for name, version, source in listed:
+                if files := _wheel_files(name, version, source):
+                    known.add(name)
+                    yield name, version, self._key(name, version, files)
+            if all(name in known for name, _, _ in listed):
+                return
+        for package in compile_to("pylock.toml").split("[[packages]]")[1:]:
             named = _LOCKED_PACKAGE.search(package)
             hashes = re.findall(r'sha256 = "(\w+)"', package.partition("\nwheels = ")[2])
             if named and hashes:
-                digest = hashlib.sha256(ascii((system, sorted(hashes))).encode()).hexdigest()
-                yield named[1], named[2], f"{named[1]}-{named[2]}-{digest[:24]}"
+                yield named[1], named[2], self._key(named[1], named[2], hashes)
+
+    def _key(self, name: str, version: str, wheels: list[str]) -> str:
+        system = (minor_release(self.python.version), platform.machine(), platform.libc_ver())
+        digest = hashlib.sha256(ascii((system, sorted(wheels))).encode()).hexdigest()
+        return f"{name}-{version}-{digest[:24]}"
 
     def _run(
         self, arguments: list[str], env: Mapping[str, str], config: Path | None = None
@@ -150,6 +173,17 @@ class Uv(Pip):
 
 def _names(requirements: list[str]) -> set[str]:
     return {canonicalize_name(Requirement(text).name) for text in requirements}
+
+
+def _wheel_files(name: str, version: str, source: str) -> list[str]:
+    """The path, size and time of each, if `source` is a folder or an index on this machine."""
+    if not source.startswith("file:"):
+        return []
+    folder = Path(unquote(urlsplit(source).path))
+    start = f"{name.replace('-', '_')}-{version}-"
+    files = (*folder.glob("*.whl"), *folder.glob(f"{name}/*.whl"))
+    found = ((file, file.stat()) for file in files if file.name.lower().startswith(start))
+    return [f"{file} {status.st_size} {status.st_mtime_ns}" for file, status in found]
 
 
 def _as_static_metadata(dist_info: Path) -> str:
