@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from support.namespaces import wait_until
-from support.scripts import write_script
+from support.scripts import JOIN, write_script
 
 from cclmatrix.cli import main
 
@@ -146,6 +146,16 @@ def test_a_world_that_the_script_starts_itself_is_watched(tmp_path):
         [1],
         1,
     )
+
+
+def test_a_blind_watch_is_a_warning_a_field_and_in_a_job_a_failure(tmp_path, monkeypatch):
+    monkeypatch.setenv("CCL_JOB", "test-gloo")
+    body = "del torch._C._distributed_c10d.Backend._get_sequence_number_for_group\n"
+    write_script(tmp_path, f"{body}{JOIN}dist.all_reduce(t)", join=False)
+    launch = start(tmp_path, "--ranks=1", "--json=report.json", "train.py")
+    assert ("warning: The watch cannot" in launch.communicate()[1], launch.returncode) == (True, 1)
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["diagnosis"]["kind"], len(report["blind_spots"])) == ("blind", 1)
 
 
 def test_a_python_without_torch(tmp_path):

@@ -40,7 +40,7 @@ def blind_spot_failure(blind_spots: Sequence[str]) -> Diagnosis | None:
     job = os.environ.get("CCL_JOB")
     if not blind_spots or not job or os.environ.get(ALLOW_BLIND_VARIABLE):
         return None
-    summary = f"the watch could not see everything: {blind_spots[0]}"
+    summary = blind_spots[0]
     advice = (
         f"In the job {job}, that is a failure. To accept it, add `allow-blind: REASON` "
         "to the job's stage or target in the matrix."
