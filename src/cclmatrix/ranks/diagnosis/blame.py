@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cclmatrix.ranks.diagnosis.matching import Operation
+from cclmatrix.ranks.diagnosis.matching import RankCall
 from cclmatrix.ranks.diagnosis.rank_state import RankState
 from cclmatrix.ranks.diagnosis.state import WorldState
 from cclmatrix.ranks.diagnosis.verdict import Verdict, minority, sides
@@ -100,7 +100,7 @@ def blame_failure(world: WorldState, failed: Sequence[RankState], names: RankNam
     return Verdict(kind=kind, culprits=culprits, summary=summary, op=op)
 
 
-def _call_broken_by(world: WorldState, culprit: RankState) -> Operation | None:
+def _call_broken_by(world: WorldState, culprit: RankState) -> RankCall | None:
     """The operation in which the most others failed, or wait, because of this rank."""
     ops = [
         op
@@ -132,8 +132,8 @@ class WaitGraph:
     def __init__(self, world: WorldState, waiting: Sequence[RankState], names: RankNames) -> None:
         self._world = world
         self._names = names
-        self._ops: dict[int, Operation] = {}  # what each rank that waits is inside
-        self._awaited_in: dict[int, Operation] = {}  # what each rank that is waited for is late to
+        self._ops: dict[int, RankCall] = {}  # what each rank that waits is inside
+        self._awaited_in: dict[int, RankCall] = {}  # what each rank that is waited for is late to
         self._fewest_absent: dict[int, int] = {}  # how many ranks that call lacks
         self._edges: dict[int, set[int]] = {}
         # Side threads alone are followed only where no main thread waits for anything.
@@ -300,7 +300,7 @@ class WaitGraph:
         )
         return Verdict(kind="hang", culprits=culprits, tie=tie, summary=summary, op=op)
 
-    def _is_stray_call(self, lone: Operation, common: Operation) -> bool:
+    def _is_stray_call(self, lone: RankCall, common: RankCall) -> bool:
         """Break a tie by the ranks outside it: is `lone` a call that nobody else ever makes?
 
         Not where they are in a barrier, which is where a rank ends up that skipped its part.
@@ -327,7 +327,7 @@ def _is_behind(state: RankState, leader: RankState) -> bool:
     )
 
 
-def _awaited(op: Operation) -> str:
+def _awaited(op: RankCall) -> str:
     """The operation, as the rank that is missing from it would have called it."""
     call = op.call
     if not call.is_message:

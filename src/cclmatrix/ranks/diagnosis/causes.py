@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 
-from cclmatrix.ranks.diagnosis.matching import MatchingCalls, Operation
+from cclmatrix.ranks.diagnosis.matching import MatchingCalls, RankCall
 from cclmatrix.ranks.diagnosis.rank_state import RankState
 from cclmatrix.ranks.diagnosis.state import WorldState
 from cclmatrix.ranks.diagnosis.verdict import Verdict, sides
@@ -73,7 +73,7 @@ def _error_being_handled(verdict: Verdict, world: WorldState, names: RankNames) 
     return _blame_errors(verdict, errors, names)
 
 
-def _last_call(state: RankState, world: WorldState) -> Operation | None:
+def _last_call(state: RankState, world: WorldState) -> RankCall | None:
     last = state.recent[-1] if state.recent and (state.has_left or state.ended) else None
     return next(iter(world.current_calls(state)), last)
 
@@ -134,7 +134,7 @@ def _partings(world: WorldState) -> list[MatchingCalls]:
     return sorted(known.values(), key=lambda calls: _first(calls).position)
 
 
-def _first(matching: MatchingCalls) -> Operation:
+def _first(matching: MatchingCalls) -> RankCall:
     return next(iter(matching.values()))
 
 
@@ -142,7 +142,7 @@ def _paths(state: RankState) -> set[Hashable]:
     return {call.path for call in state.calls.values()} | state.native_paths
 
 
-def _differing_lines(one: Operation, other: Operation) -> tuple[Site, Site] | None:
+def _differing_lines(one: RankCall, other: RankCall) -> tuple[Site, Site] | None:
     """The innermost lines that differ: two calls may go through the same helper."""
     first, second = one.call.site, other.call.site
     if not first or not second:

@@ -7,7 +7,7 @@ import signal
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from cclmatrix.ranks.diagnosis.causes import trace_back
-from cclmatrix.ranks.diagnosis.matching import Operation
+from cclmatrix.ranks.diagnosis.matching import RankCall
 from cclmatrix.ranks.diagnosis.rank_state import RankState
 from cclmatrix.ranks.diagnosis.state import WorldState
 from cclmatrix.ranks.diagnosis.verdict import Verdict
@@ -190,7 +190,7 @@ def _doing(state: RankState, verdict: Verdict, world: WorldState) -> str:
     return f"{_progress(state, verdict)}{doing}{at(state.now_at)}"
 
 
-def _called(op: Operation, state: RankState, world: WorldState) -> str:
+def _called(op: RankCall, state: RankState, world: WorldState) -> str:
     details = ", ".join(arguments(op.call) + _shares(op))
     row = f"called {short_name(op)}{f' ({details})' * bool(details)}"
     if op.call.site and op.call.site.is_line_of(state.now_at) and not op.call.thread:
@@ -204,7 +204,7 @@ def _called(op: Operation, state: RankState, world: WorldState) -> str:
     return f"{row} from C++" + (f"; now{at(state.now_at)}" if state.now_at else "")
 
 
-def _waiting(op: Operation, state: RankState, verdict: Verdict) -> str:
+def _waiting(op: RankCall, state: RankState, verdict: Verdict) -> str:
     now_at = state.now_at
     is_elsewhere = now_at is not None and not now_at.is_line_of(op.call.site)
     if is_elsewhere and state.is_on_device(op):
@@ -217,7 +217,7 @@ def _waiting(op: Operation, state: RankState, verdict: Verdict) -> str:
     return row + at(op.call.site or now_at)
 
 
-def _queued(op: Operation, state: RankState, verdict: Verdict) -> str:
+def _queued(op: RankCall, state: RankState, verdict: Verdict) -> str:
     what = _inside(op, verdict).removeprefix(" in ") or "it"
     row = f"queued {what}{where_called(op.call) or ' from C++'}"
     if not (host := state.now_at):
@@ -233,7 +233,7 @@ def _location(state: RankState, world: WorldState) -> Site | None:
     return next(filter(None, known), None)
 
 
-def _inside(op: Operation | None, verdict: Verdict) -> str:
+def _inside(op: RankCall | None, verdict: Verdict) -> str:
     """Nothing where the summary has named the operation."""
     named = verdict.op if verdict.kind != "exception" else None
     if op is None or (named and op.place == named.place):
@@ -257,12 +257,12 @@ def _progress(state: RankState, verdict: Verdict) -> str:
     return f"last issued #{issued}; "
 
 
-def _outcome(returned: Operation, state: RankState) -> str:
+def _outcome(returned: RankCall, state: RankState) -> str:
     """A call on a GPU returns when it is queued. Only the rank can tell that it has finished."""
     return "queued" if returned.call.queued and not state.queue_is_empty else "finished"
 
 
-def _shares(op: Operation) -> list[str]:
+def _shares(op: RankCall) -> list[str]:
     def shown(shares: tuple[int, ...]) -> str:
         if len(set(shares)) == 1:
             return f"{shares[0]} each"

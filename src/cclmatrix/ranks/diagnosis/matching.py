@@ -11,7 +11,7 @@ _MOST_UNMATCHED = 100_000  # some are never matched: messages to a rank that tak
 _MOST_PARTINGS = 1000
 
 
-class Operation(NamedTuple):
+class RankCall(NamedTuple):
     """One rank's part in one operation."""
 
     call: Call
@@ -24,7 +24,7 @@ class Operation(NamedTuple):
         return self.call.channel, self.position, self.call.signature.operation
 
 
-MatchingCalls = dict[int, Operation]  # by rank
+MatchingCalls = dict[int, RankCall]  # by rank
 
 
 class CallMatcher:
@@ -34,7 +34,7 @@ class CallMatcher:
         self.partings: dict[Hashable, MatchingCalls] = {}
         self.mismatches: dict[Hashable, MatchingCalls] = {}  # in the order found
 
-    def enter(self, key: Hashable, rank: int, op: Operation) -> None:
+    def enter(self, key: Hashable, rank: int, op: RankCall) -> None:
         call = op.call
         matching = self._open.get(key)
         if matching is None:
@@ -71,7 +71,7 @@ class CallMatcher:
             self._open.pop(key, None)
 
 
-def unequal_shares(matching: Mapping[int, Operation]) -> list[tuple[int, int]]:
+def unequal_shares(matching: Mapping[int, RankCall]) -> list[tuple[int, int]]:
     """In an all-to-all, each (sender, receiver) where one sends what the other does not expect."""
     members = next(iter(matching.values())).call.members
     sends = [matching[rank].call.sends or () for rank in members]

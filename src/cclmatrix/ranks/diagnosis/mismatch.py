@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cclmatrix.ranks.diagnosis.matching import MatchingCalls, Operation, unequal_shares
+from cclmatrix.ranks.diagnosis.matching import MatchingCalls, RankCall, unequal_shares
 from cclmatrix.ranks.diagnosis.state import WorldState
 from cclmatrix.ranks.diagnosis.verdict import Verdict, minority, sides
 from cclmatrix.ranks.diagnosis.wording import RankNames, full_name, short_name, verb
@@ -39,7 +39,7 @@ def _with_sites(world: WorldState, native: MatchingCalls) -> MatchingCalls:
             call = replace(
                 op.call, via=call.via, site=call.site, thread=call.thread, handling=call.handling
             )
-            calls[rank] = Operation(call, op.position, python.label)
+            calls[rank] = RankCall(call, op.position, python.label)
     return calls
 
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from cclmatrix.ranks.diagnosis.matching import Operation
+from cclmatrix.ranks.diagnosis.matching import RankCall
 from cclmatrix.ranks.link import Message
 from cclmatrix.ranks.watch.calls import Call
 from cclmatrix.ranks.watch.failures import RankError
@@ -19,7 +19,7 @@ _RECENT_CALLS = 2048  # more than the Flight Recorder holds
 
 
 class Wait(NamedTuple):
-    op: Operation
+    op: RankCall
     since: float
 
 
@@ -45,15 +45,15 @@ class RankState:
     inside: dict[int, Wait] = field(default_factory=dict)  # by word; threads may make several
     stalls: list[Wait] = field(default_factory=list)  # in C++, or on the device
     guesses: list[Wait] = field(default_factory=list)  # stalls, if a peer turns out to be behind
-    unstarted: list[Operation] = field(default_factory=list)  # queued behind other work on the GPU
+    unstarted: list[RankCall] = field(default_factory=list)  # queued behind other work on the GPU
     computed_until: float = -math.inf  # when its GPU was last known to be at such other work
     stalled_at: Site | None = None  # where the host was at its latest report
     queue_is_empty: bool = False  # it said so, and has issued nothing since
     gpu: GpuInUse | None = None
     frozen_since: float | None = None  # blocked in C++ with the GIL held
-    last_finished: Operation | None = None
-    last_native: Operation | None = None  # the latest call, if it was issued from C++
-    broken_in: Operation | None = None  # the call that a peer made fail
+    last_finished: RankCall | None = None
+    last_native: RankCall | None = None  # the latest call, if it was issued from C++
+    broken_in: RankCall | None = None  # the call that a peer made fail
     joining_at: float = -math.inf  # when it last called init_process_group
     last_step_at: float = -math.inf  # when it last entered or left a call
     still_since: float | None = None  # its main thread has neither moved nor used the CPU
@@ -77,14 +77,14 @@ class RankState:
     labels: dict[int, str | None] = field(default_factory=dict)
     issued: dict[str, int] = field(default_factory=dict)  # by channel: how many calls we saw
     issued_up_to: dict[str, int] = field(default_factory=dict)  # and the last one's position
-    recent: deque[Operation] = field(default_factory=lambda: deque(maxlen=_RECENT_CALLS))
+    recent: deque[RankCall] = field(default_factory=lambda: deque(maxlen=_RECENT_CALLS))
 
     @property
     def is_computing(self) -> bool:
         """Its GPU is at other work, and has yet to start any of the calls that are queued."""
         return bool(self.unstarted) and not any(wait.op.call.queued for wait in self.stalls)
 
-    def has_begun(self, op: Operation) -> bool:
+    def has_begun(self, op: RankCall) -> bool:
         """Whether it has issued its side of a call, and its GPU has come that far."""
         channel, position = op.call.channel, op.position
         if self.reached.get(channel, 0) < position:
@@ -112,17 +112,17 @@ class RankState:
             return self.site
         return self.stalled_at if not self.ended else self.site
 
-    def python_call(self, op: Operation) -> Operation | None:
+    def python_call(self, op: RankCall) -> RankCall | None:
         """The call as Python issued it, if it did: that says more than the Flight Recorder."""
         key = op.call.channel, op.position
         return next((o for o in reversed(self.recent) if (o.call.channel, o.position) == key), None)
 
     def note_stalls(self, message: Message, host: Site | None, now: float) -> None:
-        def stalled(reported: Message) -> Operation:
+        def stalled(reported: Message) -> RankCall:
             call = Call.from_json(reported["call"])
             if not (call.site or call.queued or call.thread):
                 call = replace(call, site=host)
-            op = Operation(call, reported["position"], self.label)
+            op = RankCall(call, reported["position"], self.label)
             return self.python_call(op) or op
 
         def waits(reported: Iterable[Message], before: list[Wait]) -> list[Wait]:
@@ -151,5 +151,5 @@ class RankState:
             since = max(since, self.last_step_at, self.still_since or since)
         return Wait(op, since if self.is_on_device(op) else max(since, self.computed_until))
 
-    def is_on_device(self, op: Operation) -> bool:
+    def is_on_device(self, op: RankCall) -> bool:
         return op.call.queued and any(op is wait.op for wait in (*self.stalls, *self.guesses))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 from typing import Any
 
-from cclmatrix.ranks.diagnosis.matching import CallMatcher, MatchingCalls, Operation
+from cclmatrix.ranks.diagnosis.matching import CallMatcher, MatchingCalls, RankCall
 from cclmatrix.ranks.diagnosis.rank_state import CaughtInTest, GpuInUse, RankState, Wait
 from cclmatrix.ranks.link import Message
 from cclmatrix.ranks.watch import journal
@@ -109,7 +109,7 @@ class WorldState:
         if not found and state.frozen_since is not None and self._half_are_frozen():
             everyone = tuple(range(len(self.ranks)))
             call = Call(name="a call into C++", channel=OPAQUE, members=everyone, group="")
-            found = [Wait(Operation(call, 0), state.frozen_since)]
+            found = [Wait(RankCall(call, 0), state.frozen_since)]
 
         def order(wait: Wait) -> tuple[bool, bool, bool, float]:
             is_on_device = state.is_on_device(wait.op)
@@ -119,7 +119,7 @@ class WorldState:
 
         return list(filter(None, map(state.counted, sorted(found, key=order))))
 
-    def current_calls(self, state: RankState, *, any_thread: bool = False) -> list[Operation]:
+    def current_calls(self, state: RankState, *, any_thread: bool = False) -> list[RankCall]:
         """The call that a peer made fail, whatever came after it; or else the calls waited for.
 
         A side thread's call holds up the rank only if the main thread waits for a thread.
@@ -130,7 +130,7 @@ class WorldState:
             return ops
         return [op for op in ops if not op.call.thread]
 
-    def timeout_for(self, op: Operation, timeout: float) -> float:
+    def timeout_for(self, op: RankCall, timeout: float) -> float:
         """A shorter timeout of the script's own is left to torch: the script may catch it."""
         return max(timeout, op.call.timeout or 0) if self._own_timeouts_win else timeout
 
@@ -153,13 +153,13 @@ class WorldState:
         since = [s.frozen_since or s.idle_since or now for s in self.ranks if not s.ended]
         return now - max(since, default=now)
 
-    def _can_never_finish(self, op: Operation, caller: RankState) -> bool:
+    def _can_never_finish(self, op: RankCall, caller: RankState) -> bool:
         """Only our own wait is given up early: a script may expect one of torch's to fail."""
         return op.call.name == SYNCHRONIZE and any(
             other.ended for other in self.absent_from(op, caller)
         )
 
-    def absent_from(self, op: Operation, caller: RankState) -> list[RankState]:
+    def absent_from(self, op: RankCall, caller: RankState) -> list[RankState]:
         """The other parties that have not begun their side of a call."""
         others = [self.ranks[rank] for rank in op.call.members if rank != caller.rank]
         if op.call.channel == OPAQUE:
@@ -193,7 +193,7 @@ class WorldState:
                 continue
             if step in (journal.ENTERED, journal.WAITING):
                 call = state.calls[subject & journal.NUMBER_MASK]
-                op = Operation(call, subject >> journal.NUMBER_BITS, state.label)
+                op = RankCall(call, subject >> journal.NUMBER_BITS, state.label)
                 state.inside[subject] = Wait(op, now)
                 if step == journal.ENTERED:
                     self._issue(state, op)
@@ -207,7 +207,7 @@ class WorldState:
                 elif step == journal.WITHDRAWN:
                     self._withdraw(state, left.op)
 
-    def _issue(self, state: RankState, op: Operation) -> None:
+    def _issue(self, state: RankState, op: RankCall) -> None:
         channel = op.call.channel
         self.operations += 1
         state.recent.append(op)
@@ -221,7 +221,7 @@ class WorldState:
         if op.call.comparable and state.broken_in is None:
             self.matcher.enter((channel, count, op.position), state.rank, op)
 
-    def _withdraw(self, state: RankState, op: Operation) -> None:
+    def _withdraw(self, state: RankState, op: RankCall) -> None:
         channel = op.call.channel
         self.operations -= 1
         self.matcher.withdraw((channel, state.issued[channel], op.position), state.rank)
@@ -235,7 +235,7 @@ class WorldState:
         state.native_paths.update(call.path for call, _ in calls)
         entries = [(seq, position, call) for call, numbers in calls for seq, position in numbers]
         for sequence, position, call in sorted(entries, key=lambda entry: entry[0]):
-            op = Operation(call, position, state.label)
+            op = RankCall(call, position, state.label)
             self.native_matcher.enter((call.channel, sequence), state.rank, op)
             is_native = position > state.issued_up_to.get(call.channel, 0)
             state.last_native = op if is_native else None
@@ -246,7 +246,7 @@ class WorldState:
         conflicts = any(
             _groups_collide(state.rank, call, rank, op.call) for rank, op in calls.items()
         )
-        calls[state.rank] = Operation(call, 0, state.label)
+        calls[state.rank] = RankCall(call, 0, state.label)
         if conflicts:
             self.matcher.mismatches[call.channel] = calls
         elif len(calls) == len(call.members) and call.channel not in self.matcher.mismatches:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
-from cclmatrix.ranks.diagnosis.matching import MatchingCalls, Operation
+from cclmatrix.ranks.diagnosis.matching import MatchingCalls, RankCall
 from cclmatrix.ranks.outcome import Kind
 from cclmatrix.ranks.watch.failures import RankError
 from cclmatrix.ranks.watch.sites import Site
@@ -17,7 +17,7 @@ class Verdict:
     culprits: list[int]
     summary: str
     tie: bool = False
-    op: Operation | None = None  # the operation that the summary names
+    op: RankCall | None = None  # the operation that the summary names
     matching: MatchingCalls = field(default_factory=dict)  # of a mismatch: what each rank called
     # An error that the culprits caught or were handling, and that led to the symptom. By rank.
     errors: Mapping[int, RankError] = field(default_factory=dict)

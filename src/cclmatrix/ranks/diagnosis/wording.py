@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from cclmatrix.ranks.diagnosis.matching import Operation
+from cclmatrix.ranks.diagnosis.matching import RankCall
 from cclmatrix.ranks.spec import Node
 from cclmatrix.ranks.watch.calls import RENDEZVOUS, SYNCHRONIZE, UNNUMBERED, Call
 from cclmatrix.ranks.watch.sites import Site
@@ -43,7 +43,7 @@ def verb(ranks: Sequence[int], one: str, several: str) -> str:
     return one if len(ranks) == 1 else several
 
 
-def short_name(op: Operation) -> str:
+def short_name(op: RankCall) -> str:
     """`all_reduce #41`."""
     call = op.call
     name = call.name
@@ -66,7 +66,7 @@ def arguments(call: Call) -> list[str]:
     return [part for part in parts if part]
 
 
-def full_name(op: Operation) -> str:
+def full_name(op: RankCall) -> str:
     """`all_reduce #41 (float32[1024], SUM, default group)`."""
     if op.call.name in (RENDEZVOUS, SYNCHRONIZE) or not op.call.group:
         return short_name(op)
