@@ -26,7 +26,7 @@ def run(tmp_path, program, *arguments, timeout=TIMEOUT, env=None):
         logs=tmp_path,
         env={"GLOO_SOCKET_IFNAME": "lo", **(env or {})},
     )
-    if not env:
+    if "TORCH_FR_BUFFER_SIZE" not in (env or {}):
         assert outcome.blind_spots == ()
     return outcome
 
@@ -85,6 +85,14 @@ def test_the_rank_at_fault_is_named(tmp_path, fault):
     print(text)
     assert verdict(outcome) == (kind, [2], False), text
     assert [phrase for phrase in phrases if phrase not in text] == [], text
+
+
+def test_nccl_lazy_is_followed_though_it_numbers_no_calls(tmp_path):
+    if shared_launcher().probe(Request(device="cuda")).environment.torch_release < (2, 15):
+        pytest.skip("this torch has no nccl-lazy")
+    outcome = run(tmp_path, "faulty.py", "misses_a_backward_pass", env={"BACKEND": "nccl-lazy"})
+    assert verdict(outcome) == ("hang", [2], False)
+    assert "did not reach all_reduce #3 " in outcome.diagnosis.summary
 
 
 @pytest.mark.gpu(4, shared=False)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cclmatrix.ranks.watch.lanes import BackendLane
 
 _HOOK_ID = 0x63636C  # any number that nobody else uses
+_NOT_COLLECTIVES = ("SEND", "RECV", "SPLIT", "NEW_WINDOW", "RECONFIGURE")
 _MARKS = 2048  # more than the Flight Recorder has entries
 
 
@@ -89,7 +90,10 @@ class CallHooks:
             device = getattr(call, "device", None) or self._device_of(call)
             if device is None or device.type not in self._lanes:
                 return
-            slot, event = op_id % _MARKS, None
+            lane, slot, event = self._lanes[device.type], op_id % _MARKS, None
+            position = lane.reached + 1
+            if not lane.backend.counts and call.name.name not in _NOT_COLLECTIVES:
+                lane.hooked_calls += 1
             if device.type != "cpu":
                 stream = self._torch.accelerator.current_stream(device)
                 if stream.is_capturing():  # it is not queued now, and torch does not record it
@@ -100,7 +104,7 @@ class CallHooks:
                 event.record(stream)
             frame = sys._getframe().f_back  # none in autograd's threads
             caller = (thread, id(frame), frame.f_lasti) if frame else None
-            self._marks[slot] = Mark(op_id, self._lanes[device.type].reached + 1, event, caller)
+            self._marks[slot] = Mark(op_id, position, event, caller)
         except Exception as error:
             BLIND_SPOTS.add(SEE_STARTS, error)
 

@@ -139,10 +139,11 @@ def _backend_lane(backend: Any, channel: str) -> BackendLane | None:
             task = f"{torch_api.SEE_NATIVE_CALLS} with the backend '{backend.name()}'"
             BLIND_SPOTS.add(task, "it does not know that backend")
         return None
-    counter = torch_api.find(torch_api.SEQUENCE_NUMBER, backend)
-    if counter is None:
-        return None
-    counter()  # it may raise, which must not happen first inside the script's own call
+    counter = None
+    if traits.counts:
+        if (counter := torch_api.find(torch_api.SEQUENCE_NUMBER, backend)) is None:
+            return None
+        counter()  # it may raise, which must not happen first inside the script's own call
     lane = BackendLane(channel, traits, counter)
     if traits.queues:
         if variable := torch_api.recorder_disabled_by():

@@ -15,10 +15,13 @@ from cclmatrix.ranks.watch.torch_api import BackendTraits
 class BackendLane:
     """Positions from the backend's own counter, which includes collectives issued from C++."""
 
-    def __init__(self, channel: str, backend: BackendTraits, counter: Callable[[], int]) -> None:
+    def __init__(
+        self, channel: str, backend: BackendTraits, counter: Callable[[], int] | None
+    ) -> None:
         self.channel = channel
         self.backend = backend
-        self.counter = counter
+        self.hooked_calls = 0  # the collectives that our hook on the group has seen
+        self.counter = counter or (lambda: self.hooked_calls)
         self.reports_starts = False  # whether its recorder says when the device starts a call
         self.messages = 0  # Gloo counts them too, though only two ranks take part
         self.accounted = 0  # the counter when we last looked

@@ -81,6 +81,7 @@ class BackendTraits:
 
     name: str
     queues: bool = True  # a call returns once it is queued on a device
+    counts: bool = True  # it numbers its collectives. Where it does not, our hook does
     dump: PrivateName = DUMP
 
     @property
@@ -111,7 +112,7 @@ FOLLOWED_BACKENDS = {
         BackendTraits(name="gloo", queues=False),
         BackendTraits(name="nccl", dump=NCCL_DUMP),
         BackendTraits(name="nccl2"),
-        BackendTraits(name="nccl-lazy"),
+        BackendTraits(name="nccl-lazy", counts=False),
         BackendTraits(name="xccl", dump=XCCL_DUMP),
         BackendTraits(name="xccl2"),
     )
