@@ -120,3 +120,10 @@ def test_our_steps_get_every_gpu_and_a_scripts_srun_starts_what_sbatch_would(
     assert f"script sees {devices} of {gpus}\n" in shown.stdout
     assert shown.stdout.count("a task\n") == tasks
     eventually(lambda: not cluster.jobs())
+
+
+def test_tasks_that_srun_binds_to_one_gpu_each_know_it(cluster):
+    program = "import os, cclmatrix.ranks.nodes.placement as p; print(p.detect(os.environ))"
+    for flag, owns in (("--gpus-per-task=1", True), ("--gpus=2", False)):
+        shown = cluster.run("srun", "-N1", "-n2", flag, sys.executable, "-c", program).stdout
+        assert shown.count(f"owns_its_devices={owns}") == 2

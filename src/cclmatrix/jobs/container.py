@@ -32,6 +32,7 @@ from cclmatrix.jobs.state.paths import remove_folder
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.jobs.state.variables import library_settings
 from cclmatrix.matrix.plan import Container, GitHubValue, Job
+from cclmatrix.matrix.runners import registry_of
 from cclmatrix.process import capture
 from cclmatrix.remote.settings import CA_VARIABLES, proxy_variables
 from cclmatrix.report import console
@@ -86,9 +87,9 @@ def _for_podman(flags: list[str]) -> Iterator[str]:
 
 def _with_registry(image: str) -> str:
     """Docker looks for a short name on Docker Hub. podman needs to be told."""
-    first, slash, _ = image.partition("/")
-    has_registry = slash and (first == "localhost" or "." in first or ":" in first)
-    return image if has_registry else f"docker.io/{image if slash else f'library/{image}'}"
+    if image.lower().startswith(f"{registry_of(image)}/"):
+        return image
+    return f"docker.io/{'' if '/' in image else 'library/'}{image}"
 
 
 def execute_in_container(

@@ -81,7 +81,7 @@ def container_on(
     container = Container(
         image=image,
         flags=(*devices, f"--shm-size={spec.shm_size}", *options),
-        login=logins.get(_registry_of(image)) if spec.executor == "plain" else None,
+        login=logins.get(registry_of(image)) if spec.executor == "plain" else None,
     )
     hashes = dict.fromkeys(container.hashed_folders, "0")
     if not re.fullmatch(r"\w[\w./:@-]*", container.image_with(hashes), re.ASCII):
@@ -118,7 +118,7 @@ def _image(template: str, target: Target, place: Place, faults: Faults) -> str:
     return str(with_placeholders_filled(template, target))
 
 
-def _registry_of(image: str) -> str:
+def registry_of(image: str) -> str:
     """By Docker's rule: a first part that looks like no host is a name on Docker Hub."""
     first, slash, _ = image.partition("/")
     is_host = slash and re.fullmatch(r"localhost|[\w-]+([.:][\w-]+)+", first)
