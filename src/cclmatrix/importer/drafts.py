@@ -202,8 +202,13 @@ class Drafter:
                 "run": _copy(upload, folder or "."),
             }
         for index, step in enumerate(steps):
-            if step and all(
-                rewrite.condition_of(each.bound(step)) == rewrite.FALSE for each in variables.rows
+            if (
+                step
+                and "id" not in step
+                and all(
+                    rewrite.condition_of(each.bound(step)) == rewrite.FALSE
+                    for each in variables.rows
+                )
             ):
                 steps[index] = None
             elif step:

@@ -140,8 +140,18 @@ class RowVariables:
             return f'eval "${self._name_in_script(tree, own_env, script)}"'
         if quoting is Quoting.LITERAL or not is_plain(self._row):
             parts = rewrite.pieces(value)
-            if parts == [tree] or (
-                quoting is Quoting.LITERAL and not all(isinstance(p, str) for p in parts)
+            names = (
+                rewrite.unparse(part)[4:]
+                for part in subtrees(tree)
+                if path_of(part)[:1] == ("env",)
+            )
+            may_change = "GITHUB_ENV" in self._words and any(
+                self._is_assigned(n) and n not in own_env for n in names
+            )
+            if (
+                may_change
+                or parts == [tree]
+                or (quoting is Quoting.LITERAL and not all(isinstance(p, str) for p in parts))
             ):
                 raise StaysRaw
             return "".join(
@@ -159,13 +169,9 @@ class RowVariables:
         return f"""'"{reference}"'""" if quoting is Quoting.SINGLE else reference
 
     def _value_in(self, row: OldRow, tree: Tree, own_env: Keys) -> Tree:
-        """As far as it is known before the job starts."""
+        """As it is when the job starts."""
         env = {**self._declared, **own_env}
-        fixed: dict[KeyPath, Data] = {
-            ("env", name.lower()): value
-            for name, value in env.items()
-            if not self._is_assigned(name)
-        }
+        fixed: dict[KeyPath, Data] = {("env", name.lower()): value for name, value in env.items()}
         matrix: dict[KeyPath, Data] = {
             ("env", _variable_name(("matrix", key)).lower()): value
             for key, value in row.values.items()
@@ -192,7 +198,9 @@ class RowVariables:
                 return name
         if not self.changes_during_the_job(tree):
             return self._job_variable(tree)
-        value = self.for_script(rewrite.joined([tree]))
+        # One of a script's own variables cannot read another.
+        own = knowing({("env", name.lower()): value for name, value in own_env.items()})
+        value = text_of(rewritten(self.for_script(rewrite.joined([tree])), own))
         name = _free(_name_for(tree), value, {**self.env, **own_env})
         own_env[name] = value
         return name
