@@ -32,7 +32,7 @@ from cclmatrix.matrix.plan import Job, github_key
 
 
 @dataclass(frozen=True)
-class Difference:
+class BehaviourChange:
     text: str
     is_serious: bool = False  # the job would do other work, and so must not be a stage
 
@@ -47,9 +47,9 @@ class Comparison:
     stage_jobs: Mapping[str, list[Job]]  # by the old job's key
     raw_jobs: list[str]
 
-    def differences(self) -> dict[str, list[Difference]]:
+    def differences(self) -> dict[str, list[BehaviourChange]]:
         """By the old job's key."""
-        found: dict[str, dict[Difference, None]] = {
+        found: dict[str, dict[BehaviourChange, None]] = {
             key: {} for key in (*self.stage_jobs, *self.raw_jobs)
         }
         new_jobs = {key.lower(): job for key, job in jobs_of(self.rendered).items()}
@@ -75,7 +75,7 @@ class Comparison:
 
     def _when_differs(
         self, run: SampleRun, new_jobs: dict[str, Keys]
-    ) -> Iterator[tuple[str, Difference]]:
+    ) -> Iterator[tuple[str, BehaviourChange]]:
         """Also with each answer that a raw job may give, and after each job's failure."""
         old_jobs = {key: job.keys for key, job in self.old.jobs.items()}
         answers = ["true", "false"] * any("outputs" in old_jobs[key] for key in self.raw_jobs) or [
@@ -109,17 +109,19 @@ class Comparison:
                 if failed:
                     yield (
                         key,
-                        Difference(
+                        BehaviourChange(
                             f"it {now} after '{failed}' fails",
                             is_serious=key in self.stage_jobs and not run.from_a_fork,
                         )
                         if not run.from_a_fork
-                        else Difference(f"it {now} for\0{run.title}"),
+                        else BehaviourChange(f"it {now} for\0{run.title}"),
                     )
                 else:
                     yield (
                         key,
-                        Difference(f"it {now} for\0{run.title}", is_serious=not run.from_a_fork),
+                        BehaviourChange(
+                            f"it {now} for\0{run.title}", is_serious=not run.from_a_fork
+                        ),
                     )
 
     def _rows(self, job: OldJob, run: SampleRun) -> list[Keys] | None:
@@ -127,7 +129,7 @@ class Comparison:
 
     def _what_differs(
         self, job: OldJob, run: SampleRun, new: dict[str, Reached], new_jobs: dict[str, Keys]
-    ) -> Iterator[Difference]:
+    ) -> Iterator[BehaviourChange]:
         reached = self.finder.reached[run][job.key]
         due = [each for each in self.stage_jobs[job.key] if not each.disabled]
         if any(self.finder.reached[each][job.key].runs is not False for each in self.runs):
@@ -152,12 +154,12 @@ class Comparison:
         ]
         if len(before) != len(after):
             if not run.from_a_fork:
-                yield Difference(
+                yield BehaviourChange(
                     f"it had {len(before)} rows and now has {len(after)} for\0{run.title}",
                     is_serious=True,
                 )
             else:
-                yield Difference(f"some of its rows no longer run for\0{run.title}")
+                yield BehaviourChange(f"some of its rows no longer run for\0{run.title}")
             return
         for old in before:
             closest = (
@@ -168,17 +170,17 @@ class Comparison:
             after.remove(closest)
             yield from _compared(old, closest, keys)
 
-    def _waits(self, job: OldJob, new_jobs: dict[str, Keys]) -> Iterator[Difference]:
+    def _waits(self, job: OldJob, new_jobs: dict[str, Keys]) -> Iterator[BehaviourChange]:
         for key in self._new_keys(job.key):
             awaited = {text_of(need).lower() for need in listed(new_jobs[key].get("needs"))}
             for need in job.needs:
                 if set(self._new_keys(need)) - awaited:
-                    yield Difference(f"each row waits only for its own row of '{need}'")
+                    yield BehaviourChange(f"each row waits only for its own row of '{need}'")
 
-    def _triggers(self) -> Iterator[Difference]:
+    def _triggers(self) -> Iterator[BehaviourChange]:
         old, new = self.old.events, events_of(self.rendered)
         if lost := [event for event in old if event not in new]:
-            yield Difference(
+            yield BehaviourChange(
                 f"a matrix cannot run on {', '.join(lost)}: keep the old file for that"
             )
         for event in old.keys() & new.keys():
@@ -187,9 +189,11 @@ class Comparison:
                 set(listed(mapping(on[event]).get("types")) or usual) for on in (old, new)
             )
             if before and after - before:
-                yield Difference(f"{event} now also starts on {', '.join(sorted(after - before))}")
+                yield BehaviourChange(
+                    f"{event} now also starts on {', '.join(sorted(after - before))}"
+                )
 
-    def _cancelling(self) -> Iterator[Difference]:
+    def _cancelling(self) -> Iterator[BehaviourChange]:
         for run in self.runs:
             before, after = (
                 cancels(keys.get("concurrency"), run) for keys in (self.old.keys, self.rendered)
@@ -201,7 +205,7 @@ class Comparison:
             ):
                 kind = run.title if run.event == "push" else run.event
                 verb = "now cancels" if after == "cancels" else f"no longer {before}"
-                yield Difference(f"a newer run {verb} an older one on\0{kind}")
+                yield BehaviourChange(f"a newer run {verb} an older one on\0{kind}")
 
 
 def cancels(concurrency: Data, run: SampleRun) -> str:
@@ -258,29 +262,29 @@ def _may_fail(job: Keys) -> bool:
     return bool(job.get("continue-on-error") or mapping(job.get("with")).get("continue-on-error"))
 
 
-def _compared(old: Behaviour, new: Behaviour, job: Keys) -> Iterator[Difference]:
+def _compared(old: Behaviour, new: Behaviour, job: Keys) -> Iterator[BehaviourChange]:
     for what in ("runner", "image"):
         if getattr(old, what) != getattr(new, what):
-            yield Difference(
+            yield BehaviourChange(
                 f"its {what} was '{getattr(old, what)}' and is now '{getattr(new, what)}'",
                 is_serious=True,
             )
     if lost := sorted(old.options - new.options):
-        yield Difference(f"its container loses {' '.join(lost)}", is_serious=True)
+        yield BehaviourChange(f"its container loses {' '.join(lost)}", is_serious=True)
     if gained := sorted(new.options - old.options):
-        yield Difference(f"its container gains {' '.join(gained)}")
+        yield BehaviourChange(f"its container gains {' '.join(gained)}")
     if old.minutes != new.minutes:
-        yield Difference(f"its timeout was {old.minutes} minutes and is now {new.minutes}")
+        yield BehaviourChange(f"its timeout was {old.minutes} minutes and is now {new.minutes}")
     for name in sorted(old.settings.keys() | new.settings.keys()):
         if (before := old.settings.get(name, "unset")) != (
             after := new.settings.get(name, "unset")
         ):
-            yield Difference(f"`{name}` was {before} and is now {after}")
+            yield BehaviourChange(f"`{name}` was {before} and is now {after}")
     yield from _grants(job, new.grants)
     if [each.work for each in old.commands] != [each.work for each in new.commands]:
         changed = (a for a, b in zip(old.commands, new.commands, strict=False) if a.work != b.work)
         step = next(changed, max(old.commands, new.commands, key=len)[-1])
-        yield Difference(f"the step '{step.title}' would not do the same", is_serious=True)
+        yield BehaviourChange(f"the step '{step.title}' would not do the same", is_serious=True)
         return
     for before_step, after_step in zip(old.commands, new.commands, strict=True):
         is_a_script = not re.fullmatch(r"\S+/\S+", before_step.action)
@@ -288,7 +292,7 @@ def _compared(old: Behaviour, new: Behaviour, job: Keys) -> Iterator[Difference]
             if after_step.env.get(name) != value and (
                 is_a_script or not before_step.action.startswith("actions/cache")
             ):
-                yield Difference(
+                yield BehaviourChange(
                     f"the variable {name} would change in '{before_step.title}'", is_serious=True
                 )
         for name in after_step.env.keys() - before_step.env.keys():
@@ -298,10 +302,10 @@ def _compared(old: Behaviour, new: Behaviour, job: Keys) -> Iterator[Difference]
                     for c in [before_step]
                 )
                 if not any(readers) and before_step.action != "test-infra":
-                    yield Difference(f"every script now sees the secret\0{secret[1].upper()}")
+                    yield BehaviourChange(f"every script now sees the secret\0{secret[1].upper()}")
 
 
-def _grants(job: Keys, new: dict[str, str] | None) -> Iterator[Difference]:
+def _grants(job: Keys, new: dict[str, str] | None) -> Iterator[BehaviourChange]:
     old = grants_of(job)
 
     def shown(levels: Mapping[str, str]) -> str:
@@ -317,25 +321,25 @@ def _grants(job: Keys, new: dict[str, str] | None) -> Iterator[Difference]:
             or USES_THE_TOKEN.search("\n".join(rewrite.strings(job)))
             or "write" in (new or {}).values()
         ):
-            yield Difference(
+            yield BehaviourChange(
                 f"it had the repository's default token, and now has {shown(new or {})}"
             )
         return
     if lost := {s: level for s, level in old.items() if (new or {}).get(s) not in (level, "write")}:
-        yield Difference(f"it loses {shown(lost)}, which nothing in it uses")
+        yield BehaviourChange(f"it loses {shown(lost)}, which nothing in it uses")
     if gained := {
         s: level for s, level in (new or {}).items() if old.get(s) not in (level, "write")
     }:
-        yield Difference(f"it gains {shown(gained)}")
+        yield BehaviourChange(f"it gains {shown(gained)}")
 
 
-def _joined(differences: Mapping[Difference, None]) -> list[Difference]:
+def _joined(differences: Mapping[BehaviourChange, None]) -> list[BehaviourChange]:
     """Those that differ only after a NUL become one, with a list."""
     endings: dict[tuple[str, bool], list[str]] = {}
     for each in differences:
         start, _, end = each.text.partition("\0")
         endings.setdefault((start, each.is_serious), []).extend([end] * bool(end))
     return [
-        Difference(f"{start} {', '.join(ends)}".strip(), serious)
+        BehaviourChange(f"{start} {', '.join(ends)}".strip(), serious)
         for (start, serious), ends in endings.items()
     ]

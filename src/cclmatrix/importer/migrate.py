@@ -14,7 +14,7 @@ from cclmatrix.errors import BadFile, BadInput, Place, Problem
 from cclmatrix.generated import is_generated
 from cclmatrix.importer import rewrite, writing
 from cclmatrix.importer.behaviour import grants_of
-from cclmatrix.importer.compare import Comparison, Difference
+from cclmatrix.importer.compare import BehaviourChange, Comparison
 from cclmatrix.importer.drafts import why_raw
 from cclmatrix.importer.machines import uses_accelerator
 from cclmatrix.importer.report import JobReport, every_job, moved_jobs
@@ -326,7 +326,7 @@ class _Importer:
 
     def _compared(
         self, each: _Moved, plan: Plan, rendered: Mapping[str, str]
-    ) -> tuple[dict[str, list[str]], dict[str, list[Difference]]]:
+    ) -> tuple[dict[str, list[str]], dict[str, list[BehaviourChange]]]:
         """Each old job's new ids, and its differences."""
         translator, translation = each.translator, each.translation
         workflow = next(workflow for workflow in plan.workflows if workflow.name == translator.stem)

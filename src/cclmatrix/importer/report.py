@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-from cclmatrix.importer.compare import Difference
+from cclmatrix.importer.compare import BehaviourChange
 from cclmatrix.importer.source import OldWorkflow, SourceReader, jobs_of
 from cclmatrix.importer.translate import Translation
 from cclmatrix.report import console
@@ -43,7 +43,7 @@ def moved_jobs(
     old: OldWorkflow,
     translation: Translation,
     ids: Mapping[str, list[str]],
-    differences: Mapping[str, list[Difference]],
+    differences: Mapping[str, list[BehaviourChange]],
 ) -> Iterator[JobReport]:
     """A job of a called workflow is reported there, and also as part of each job that calls it."""
     for key, job in old.jobs.items():
