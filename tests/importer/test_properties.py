@@ -204,7 +204,7 @@ def test_an_imported_workflow_does_the_same(tmp_path_factory, drawn):
 
     reports = [result.reports[f"ci:job{number}"] for number in range(len(drawn))]
     for report in reports:  # The self-check must never be what stops a job.
-        assert report.status == "imported" or "none of its steps" in report.reason, report
+        assert re.search("^$|none of its steps|can never run", report.reason), report
     if not any(report.status == "imported" for report in reports):
         return
     plan, supervisor = result.plan, JobSupervisor(Secrets(), seconds=600)

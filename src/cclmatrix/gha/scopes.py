@@ -26,6 +26,8 @@ WHOLE_FORMS: Mapping[str, Mapping[str, str]] = {
     "read-all": {scope: "read" for scope, levels in SCOPES.items() if "read" in levels},
     "write-all": {scope: levels[-1] for scope, levels in SCOPES.items()},
 }
+# `read-all` has these too, but other linters and Enterprise Server refuse them by name.
+TOO_NEW_TO_SPELL_OUT = ("code-quality", "copilot-requests", "drives", "vulnerability-alerts")
 # What a job with no block gets, by the repository's setting. Neither has an OIDC token.
 DEFAULT_TOKENS: Mapping[str, Mapping[str, str]] = {
     "read": {"contents": "read", "packages": "read"},

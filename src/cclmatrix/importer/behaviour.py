@@ -96,7 +96,8 @@ def new_behaviour(rendered: Keys, job: Job, context: Context, reader: SourceRead
     def raw(part: list[Keys]) -> list[Command]:
         """Without the template's own steps, and with local actions inlined as in the old job."""
         theirs = [s for s in part if (action_of(s) or text_of(s.get("run")).strip()) in written]
-        return outside.commands(reader.steps({"steps": theirs}), rendered)
+        read = [f"${{{{ steps.{step['id']} }}}}" for step in theirs if "id" in step]
+        return outside.commands(reader.steps({"steps": theirs, "outputs": read}), rendered)
 
     commands = [*raw(steps[:own]), *inside.commands(scripts, rendered), *raw(steps[own + 1 :])]
     behaviour = outside.behaviour(rendered, commands)

@@ -145,7 +145,15 @@ class Comparison:
         ]
         if "strategy" in due[0].github:
             contexts = [reached.context]
-        before = [old_behaviour(keys, steps, context) for context in contexts]
+            rows = None
+        # A row may hold a whole list of labels, or a whole container.
+        machine = {key: keys[key] for key in ("runs-on", "container") if key in keys}
+        machines = [
+            rewrite.rewritten(machine, rewrite.knowing({("matrix",): row})) for row in rows or ()
+        ] or [{}]
+        before = [
+            old_behaviour(keys | m, steps, c) for m, c in zip(machines, contexts, strict=False)
+        ]
         after = [
             new_behaviour(
                 new_jobs[key := github_key(each.id).lower()], each, new[key].context, self.reader

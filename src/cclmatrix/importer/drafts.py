@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from cclmatrix.expressions.syntax import Lookup, Tree
 from cclmatrix.gha.model import is_hosted
-from cclmatrix.gha.scopes import ID_TOKEN, SCOPES, WHOLE_FORMS
+from cclmatrix.gha.scopes import ID_TOKEN, SCOPES, TOO_NEW_TO_SPELL_OUT, WHOLE_FORMS
 from cclmatrix.importer import rewrite
 from cclmatrix.importer.conditions import condition_keys
 from cclmatrix.importer.handover import Handovers, Transfer
@@ -375,7 +375,9 @@ def used_grants(job: Keys, raw_steps: Collection[Keys]) -> dict[str, str]:
     used = {
         scope: level
         for scope, level in levels.items()
-        if level in SCOPES.get(scope, ())[1:] and (may_ask if scope == ID_TOKEN else may_use)
+        if level in SCOPES.get(scope, ())[1:]
+        and not (isinstance(block, str) and scope in TOO_NEW_TO_SPELL_OUT)
+        and (may_ask if scope == ID_TOKEN else may_use)
     }
     # The checkout's grant is derived. Said by itself, it means that the token is only for reading.
     return {s: level for s, level in used.items() if (s, level) != ("contents", "read")} or used

@@ -19,6 +19,7 @@ from cclmatrix.importer.rewrite import (
     strings,
     text_of,
 )
+from cclmatrix.importer.source import is_linux
 from cclmatrix.matrix.testinfra import DEFAULT_IMAGE
 
 # The runner that each callee takes when it is given none.
@@ -124,10 +125,7 @@ def _plain_machine(job: Keys, usually: Replace) -> RowMachine:
         text_of(each) for each in listed(usual.get("labels") if isinstance(usual, dict) else usual)
     ]
     labels = [label for label in labels if label and is_constant(label)]
-    if any(
-        re.search(r"(?<![a-z])(windows|win|macos|mac|osx)(?![a-z])", each.lower())
-        for each in (*labels, group)
-    ):
+    if not is_linux(usual):
         raise NotImportable("it runs on macOS or Windows")
     if group and is_constant(group):
         machine.runner["group"] = group

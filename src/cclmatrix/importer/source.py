@@ -38,6 +38,7 @@ from cclmatrix.yamlfile import read_yaml
 WHOLE_ACTION = "whole-action"  # on an inlined step: the action's path, and its number of steps
 
 _SIMPLE_STEP_KEYS = {"name", "id", "run", "shell", "env", "working-directory"}
+_OTHER_SYSTEM = re.compile(r"(?<![a-z])(windows|win|macos|mac|osx)(?![a-z])", re.IGNORECASE)
 _MAX_COPIES = 4  # of a called workflow, one for each row of its caller
 _MAX_DEPTH = 10  # GitHub's limit on calls within calls
 _EMPTY_BY_TYPE = {"boolean": False, "number": 0}
@@ -277,7 +278,7 @@ class SourceReader:
                 _with_workflow_keys(job, workflow), {need: done[need] for need in needs[key]}
             )
             own = OldJob(key=names.get(key, key), origins=((path, name),), keys=job)
-            done[key] = self._inline(own, taken, (*stack, path)) or _Inlined(jobs=[own])
+            done[key] = self._inline(own, taken, (*stack, path)) or _by_system(own, taken)
         return done
 
     def _inline(self, caller: OldJob, taken: set[str], stack: tuple[str, ...]) -> _Inlined | None:
@@ -348,6 +349,33 @@ class SourceReader:
         }
         outputs = rewritten(rewritten(outputs, _reading(inlined, "jobs")), given)
         return _Inlined(jobs=result, outputs=outputs)
+
+
+def is_linux(runs_on: Data) -> bool:
+    return not any(map(_OTHER_SYSTEM.search, rewrite.strings(runs_on)))
+
+
+def _by_system(job: OldJob, taken: set[str]) -> _Inlined:
+    """Rows for macOS and Windows become a job of their own, so that the rest can be a stage."""
+    rows = static_rows(job.keys) or []
+    runners = [rewritten(job.keys.get("runs-on"), knowing({("matrix",): row})) for row in rows]
+    on_linux = list(map(is_linux, runners))
+    reads_position = any(path[0] == "strategy" for path in paths_read_by(job.keys))
+    if len(set(on_linux)) < 2 or "outputs" in job.keys or reads_position:
+        return _Inlined(jobs=[job])
+    other = unique(f"{job.key}-other-systems", taken)
+    taken.add(other)
+    parts = []
+    for key, wanted in ((job.key, True), (other, False)):
+        own = [row for row, linux in zip(rows, on_linux, strict=True) if linux is wanted]
+        if not wanted:  # actionlint refuses a key that no row has
+            own[0] = {
+                **{k: "" for row in rows for k in row if all(k not in r for r in own)},
+                **own[0],
+            }
+        strategy = {**job.keys["strategy"], "matrix": {"include": own}}
+        parts.append(replace(job, key=key, keys={**job.keys, "strategy": strategy}))
+    return _Inlined(jobs=parts, outputs={})
 
 
 def _as_input(value: Data) -> str:

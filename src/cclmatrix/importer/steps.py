@@ -110,9 +110,9 @@ def sort_steps(
     repository: str | None,
 ) -> SortedSteps:
     result = SortedSteps()
-    first, steps = _take_checkout(steps, row, repository, result)
     if lifts_python:
         steps = _without_setup_python(steps, result)
+    first, steps = _take_checkout(steps, row, repository, result)
     default_shell = CONTAINER_SHELL if in_container else HOST_SHELL
     start, end = _best_scripts(steps, row, variables)
     variables.script_ids = {
@@ -209,7 +209,7 @@ def _take_checkout(
 def _without_setup_python(steps: list[Keys], result: SortedSteps) -> list[Keys]:
     for index, step in enumerate(steps):
         if action_of(step) == "actions/setup-python":
-            inputs = mapping(step.get("with"))
+            inputs = {k: v for k, v in mapping(step.get("with")).items() if v != "x64"}
             if inputs.keys() - {"python-version", "cache", "cache-dependency-path"} or "id" in step:
                 break
             if "cache" in inputs:

@@ -282,7 +282,7 @@ class Translator:
                 }
         if callee := self._moved.get(local_callee(keys) or ""):
             keys["uses"] = f"./.github/workflows/{callee.output}"
-            keys["permissions"] = {**callee.grants, **mapping(keys.get("permissions"))}
+            keys["permissions"] = dict(callee.grants)
         return {**{key: keys[key] for key in _FIRST_KEYS if key in keys}, **keys}
 
 

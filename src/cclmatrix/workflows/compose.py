@@ -283,7 +283,7 @@ def _what_override_leaves_out(job: Job, entry: RenderedJob, template: str) -> It
     """A copy of an older template knows nothing of these keys."""
     first_steps = (str(step.get("uses") or step["run"]).strip() for step in job.first)
     wanted = {
-        "group": [job.runner.group or ""],
+        "group": [job.runner.group or ""] * ("runs-on" not in job.github),
         "cache": ["actions/cache" for _ in caches_of(job)],
         "first": [text.partition("\n")[0].partition("@")[0] for text in first_steps],
     }

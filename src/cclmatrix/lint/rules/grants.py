@@ -11,13 +11,11 @@ from cclmatrix import yamlfile
 from cclmatrix.errors import Place
 from cclmatrix.gha.events import CALLED
 from cclmatrix.gha.model import GitHubJob, items, text
-from cclmatrix.gha.scopes import DEFAULT_TOKENS, ID_TOKEN, SCOPES, covers
+from cclmatrix.gha.scopes import DEFAULT_TOKENS, ID_TOKEN, SCOPES, TOO_NEW_TO_SPELL_OUT, covers
 from cclmatrix.lint.rule import LintedWorkflow, LintFinding, LintRule
 from cclmatrix.permissions.needs import UNKNOWN_NEEDS, Necessity, Need, Needs
 
 _USES_THE_TOKEN = re.compile(r"ghcr\.io|pkg\.github\.com|github[._]token", re.IGNORECASE)
-# `read-all` has these too, but other linters and Enterprise Server refuse them by name.
-_TOO_NEW_TO_SPELL_OUT = ("code-quality", "drives", "vulnerability-alerts")
 
 
 def _missing_permission(linted: LintedWorkflow) -> Iterator[LintFinding]:
@@ -224,7 +222,7 @@ def _grants_to_keep(job: GitHubJob, linted: LintedWorkflow) -> dict[str, str]:
             is_own = need.decided_by is None and need.scope in SCOPES and need.scope != ID_TOKEN
             if is_own and not covers(had.get(need.scope, "none"), need.level):
                 had[need.scope] = need.level
-    return {scope: level for scope, level in had.items() if scope not in _TOO_NEW_TO_SPELL_OUT}
+    return {scope: level for scope, level in had.items() if scope not in TOO_NEW_TO_SPELL_OUT}
 
 
 def _why_not(job: GitHubJob, scope: str) -> str:
