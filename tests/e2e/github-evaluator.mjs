@@ -1,7 +1,7 @@
-// Answers one JSON request on standard input with GitHub's own libraries:
+// Answers each line of standard input, a JSON request, with GitHub's own libraries:
 //   {"parse": TEXT}                              -> the parser's errors
 //   {"evaluate": [TEXT, ...], "context": {...}}  -> each text with its ${{ }} evaluated
-import { readFileSync } from "node:fs";
+import { createInterface } from "node:readline";
 import { Evaluator, Lexer, Parser, data } from "@actions/expressions";
 import { NoOperationTraceWriter, convertWorkflowTemplate, parseWorkflow } from "@actions/workflow-parser";
 
@@ -22,6 +22,10 @@ function evaluate(texts, context) {
   return texts.map((text) => text.replace(EXPRESSION, (_, code) => one(code)));
 }
 
-const request = JSON.parse(readFileSync(0, "utf8"));
-const answer = "parse" in request ? parse(request.parse) : evaluate(request.evaluate, request.context);
-Promise.resolve(answer).then((value) => console.log(JSON.stringify(value)));
+(async () => {
+  for await (const line of createInterface({ input: process.stdin })) {
+    const request = JSON.parse(line);
+    const answer = "parse" in request ? await parse(request.parse) : evaluate(request.evaluate, request.context);
+    console.log(JSON.stringify(answer));
+  }
+})();

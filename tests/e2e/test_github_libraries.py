@@ -5,46 +5,28 @@ import re
 import subprocess
 
 import pytest
-import yaml
+from support.actions_service import (
+    ActionsService,
+    event,
+    githubs_evaluator,
+    merge_queue,
+    pull_request,
+)
 from support.projects import COMMITTED_PROJECTS, committed_workflows
-from support.rendering import jobs_of, run_step
+from support.rendering import text_of
 
 pytestmark = pytest.mark.e2e
 
 
-def pull_request(repository="us/repo", labels=(), draft=False, author="someone"):
-    details = {
-        "head": {"repo": {"full_name": repository}},
-        "labels": [{"name": label} for label in labels],
-        "draft": draft,
-        "user": {"login": author},
-    }
-    return {
-        "event_name": "pull_request",
-        "ref": "refs/pull/1/merge",
-        "base_ref": "main",
-        "event": {"pull_request": details},
-    }
-
-
-def schedule(fork):
-    event = {"repository": {"fork": fork}}
-    return {"event_name": "schedule", "ref": "refs/heads/main", "event": event}
-
-
 RUNS = {
-    "push": {"event_name": "push", "ref": "refs/heads/main"},
-    "tag": {"event_name": "push", "ref": "refs/tags/ciflow/rocm/7"},
-    "schedule": schedule(fork=False),
-    "fork-schedule": schedule(fork=True),
-    "queue": {
-        "event_name": "merge_group",
-        "ref": "refs/heads/gh-readonly-queue/main/pr-1",
-        "event": {"merge_group": {"base_ref": "refs/heads/main"}},
-    },
+    "push": event("push"),
+    "tag": event("push", "refs/tags/ciflow/rocm/7"),
+    "schedule": event("schedule", repository={"fork": False}),
+    "fork-schedule": event("schedule", repository={"fork": True}),
+    "queue": merge_queue(),
     "pr": pull_request(),
     "labelled": pull_request(labels=["other", "it's ${{ rocm }}"]),
-    "fork": pull_request("them/repo"),
+    "fork": pull_request(fork=True),
     "draft": pull_request(draft=True),
     "dependabot": pull_request(author="dependabot[bot]"),
 }
@@ -84,51 +66,39 @@ def ask(request):
     return json.loads(answer)
 
 
-def evaluate(texts, run, needs):
-    github = {"repository": "us/repo", **RUNS[run]}
-    context = {"github": github, "vars": {"SET": "yes"}, "needs": needs}
-    return dict(
-        zip(texts, ask({"evaluate": list(texts.values()), "context": context}), strict=True)
-    )
+@pytest.fixture(scope="module")
+def run_of(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    with githubs_evaluator() as evaluate:
+
+        def run_of(text, name, *, cancelled=False):
+            service = ActionsService(text, folder, evaluate=evaluate)
+            run = service.fire(RUNS[name])
+            if run and cancelled:
+                service.cancel(run)
+            service.finish()
+            return run
+
+        yield run_of
 
 
-def starting(jobs, run):
-    """The jobs whose `if` holds, and whose `needs` do too."""
-    conditions = {key: job.get("if", "true") for key, job in jobs.items() if "gate-" not in key}
-    started = []
-    for key, value in evaluate(conditions, run, {}).items():
-        if value not in ("", "false") and all(n in started for n in jobs[key].get("needs", ())):
-            started.append(key)
-    return started
-
-
-def gate_result(jobs, run, passed, cwd):
-    (step,) = next(job for key, job in jobs.items() if "gate-" in key)["steps"]
-    needs = {key: {"result": "success" if key in passed else "skipped"} for key in jobs}
-    return run_step(step, evaluate({k: str(v) for k, v in step["env"].items()}, run, needs), cwd)
-
-
-@pytest.mark.parametrize("run", RUNS)
-def test_each_run_starts_the_right_jobs(tmp_path, run):
-    jobs = {name.replace(".", "_"): job for name, job in jobs_of(tmp_path, MATRIX).items()}
-    started = starting(jobs, run)
-    assert " ".join(re.sub(".*stable-", "", key) for key in started) == EXPECTED[run]
-    gate = gate_result(jobs, run, started, tmp_path)
-    assert gate.returncode == 0
-    assert ("Gloo went partly untested" in gate.stdout) == (run in ("fork", "dependabot"))
+@pytest.mark.parametrize("name", RUNS)
+def test_each_run_starts_the_right_jobs(tmp_path, run_of, name):
+    run = run_of(text_of(tmp_path, MATRIX), name)
+    assert " ".join(re.sub(".*stable-", "", job) for job in run.ran) == EXPECTED[name]
+    assert run.conclusion == "success"
+    assert ("Gloo went partly untested" in run.log) == (name in ("fork", "dependabot"))
 
 
 @pytest.mark.parametrize("path", committed_workflows(), ids=lambda p: f"{p.parts[-4]}/{p.name}")
-def test_github_parses_it_and_its_gate_expects_the_jobs_that_start(tmp_path, path):
-    assert ask({"parse": path.read_text()}) == []
-    workflow = yaml.safe_load(path.read_text())
-    jobs, events = workflow["jobs"], workflow[True]
-    for run in (run for run in RUNS if RUNS[run]["event_name"] in events):
-        started = starting(jobs, run)
-        gate = gate_result(jobs, run, started, tmp_path)
-        assert "was due" not in gate.stdout, run
-        if started and "allowed" not in (output := gate_result(jobs, run, [], tmp_path).stdout):
-            assert "was due" in output, run
+def test_github_parses_it_and_its_gate_expects_the_jobs_that_start(run_of, path):
+    text = path.read_text()
+    assert ask({"parse": text}) == []
+    for name in RUNS:
+        if run := run_of(text, name):
+            assert "was due" not in run.log, name
+            if run.ran and "allowed" not in (log := run_of(text, name, cancelled=True).log):
+                assert "was due" in log, name
 
 
 def test_the_parser_does_refuse_a_wrong_workflow():

@@ -9,6 +9,7 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import yaml
@@ -27,11 +28,18 @@ def our_evaluator(texts, context):
     return [str(as_text(interpolate(text, values))) if "${{" in text else text for text in texts]
 
 
-def githubs_evaluator(texts, context):
-    if not any("${{" in text for text in texts):
-        return texts
-    request = json.dumps({"evaluate": texts, "context": context})
-    return json.loads(subprocess.check_output(["github-evaluator"], input=request, text=True))
+@contextmanager
+def githubs_evaluator():
+    """Yields a function like `our_evaluator`."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["github-evaluator"], text=True, **pipes) as process:
+
+        def evaluate(texts, context):
+            request = {"evaluate": texts, "context": context}
+            print(json.dumps(request), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        yield evaluate
 
 
 def pull_request(

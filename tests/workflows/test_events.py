@@ -1,6 +1,7 @@
 """The gate through sequences of events. It is never green unless the commit's due jobs passed."""
 
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -29,13 +30,19 @@ CPU, GPU, AWS = "test-x-none-cpu", "test-x-none-gpu", "test-x-rocm7.2-none-aws"
 GATE = "gate-x"
 
 
-@pytest.fixture(params=[our_evaluator, pytest.param(githubs_evaluator, marks=pytest.mark.e2e)])
-def service_for(request, tmp_path):
+@pytest.fixture(scope="module", params=["ours", pytest.param("GitHub's", marks=pytest.mark.e2e)])
+def evaluate(request):
+    with nullcontext(our_evaluator) if request.param == "ours" else githubs_evaluator() as evaluate:
+        yield evaluate
+
+
+@pytest.fixture
+def service_for(evaluate, tmp_path):
     with Loopback() as api:
 
         def make(matrix=MATRIX):
             text = text_of(tmp_path, matrix)
-            return ActionsService(text, tmp_path, evaluate=request.param, api=api)
+            return ActionsService(text, tmp_path, evaluate=evaluate, api=api)
 
         make.api = api
         yield make
