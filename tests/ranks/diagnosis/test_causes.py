@@ -54,6 +54,41 @@ def test_an_error_on_its_way_through_a_barrier(tmp_path, raisers, others):
     assert "corrupt shard" in outcome.diagnosis.traceback
 
 
+def test_an_error_that_the_script_turns_into_an_exit_status(tmp_path):
+    body = """
+    try:
+        [0, 1][rank]
+        dist.all_reduce(t)
+    except Exception:
+        sys.exit(1)
+    """
+    outcome = run_script(tmp_path, body, ranks=3)
+    assert verdict(outcome) == ("exception", [2], False), outcome.diagnosis.text
+    assert outcome.diagnosis.line == line_of(tmp_path, "[0, 1][rank]")
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [
+        ("{}['label']", "KeyError: 'label'"),
+        # Torch cannot make this type from a message, and raises RuntimeError in its place.
+        ("b'\\xff'.decode('ascii')", "UnicodeDecodeError: 'ascii' codec can't decode"),
+    ],
+)
+def test_a_loader_workers_error_is_placed_in_the_dataset(tmp_path, fault, error):
+    body = f"""
+    class Data:
+        def __getitem__(self, index):
+            return {fault} if rank == 1 else 0 # faulty
+    for batch in torch.utils.data.DataLoader(Data(), sampler=range(2), num_workers=1):
+        dist.all_reduce(t)
+    """
+    outcome = run_script(tmp_path, body, ranks=2)
+    assert outcome.diagnosis.summary.startswith(f"rank 1 raised {error}")
+    assert outcome.diagnosis.summary.endswith("(in DataLoader worker process 0)")
+    assert outcome.diagnosis.line == line_of(tmp_path, "# faulty")
+
+
 def test_an_error_that_a_waiting_rank_has_handled_is_not_the_cause(tmp_path):
     body = """
     try:

@@ -70,6 +70,13 @@ LEGAL = {
         with suppress(RuntimeError): dist.all_reduce(t.short())
         dist.all_reduce(t)
     """,
+    "RPC beside the world": """
+        from torch.distributed import rpc
+        options = rpc.TensorPipeRpcBackendOptions(init_method=f"file://{__file__}.store")
+        rpc.init_rpc(f"worker{rank}", rank=rank, world_size=size, rpc_backend_options=options)
+        dist.all_reduce(t), dist.barrier()
+        rpc.shutdown()
+    """,
     "threads and forks": """
         from concurrent.futures import ThreadPoolExecutor
         def work(group, tensor):

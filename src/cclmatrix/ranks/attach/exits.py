@@ -20,6 +20,7 @@ from types import TracebackType
 from typing import Any, NoReturn, Protocol
 
 from cclmatrix.ranks.watch import torch_api
+from cclmatrix.ranks.watch.failures import exit_status_of
 from cclmatrix.ranks.watch.sites import is_torch
 
 __tracebackhide__ = True
@@ -98,7 +99,7 @@ class _OwnExit:
         error, caller = sys.exc_info()[1], sys._getframe(2).f_code.co_filename
         if self._request is None or not _ends_the_process(self._request.__traceback__):
             self._request = request
-        status = _status_of(request)
+        status = exit_status_of(request)
         if isinstance(error, Exception) and is_torch(caller) and status and not _is_skip(status):
             self._report_error(error)
 
@@ -122,7 +123,7 @@ class _OwnExit:
     def _finish(self, code: int | None) -> None:
         request, self._request = self._request, None
         if request and _ends_the_process(request.__traceback__):
-            code = _status_of(request)
+            code = exit_status_of(request)
             if code and not _is_skip(code) and isinstance(request.__context__, Exception):
                 self._report_error(request.__context__)  # as Hydra and many scripts do
             elif not self._has_raised:
@@ -134,10 +135,6 @@ def _ends_the_process(outermost: TracebackType | None) -> bool:
     """Whether an exception has come as far as the top of the stack, or of a `Process`."""
     frame = outermost.tb_frame if outermost else None
     return frame is not None and (frame.f_back is None or frame.f_code.co_name == "_bootstrap")
-
-
-def _status_of(request: SystemExit) -> int:
-    return request.code % 256 if isinstance(request.code, int) else int(request.code is not None)
 
 
 def _is_skip(status: int | None) -> bool:

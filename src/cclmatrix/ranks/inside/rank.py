@@ -18,6 +18,7 @@ from cclmatrix.ranks import processes
 from cclmatrix.ranks.inside.script import run_as_main
 from cclmatrix.ranks.link import Outbox
 from cclmatrix.ranks.spec import Entry, ScriptProgram, Setup
+from cclmatrix.ranks.watch.failures import exit_status_of
 from cclmatrix.ranks.watch.journal import Journal
 from cclmatrix.ranks.watch.rank_watch import RankWatch
 
@@ -84,10 +85,12 @@ def _exit_status(program: Callable[[], None], watch: RankWatch) -> int:
     except SystemExit as request:
         if request.code is not None and not isinstance(request.code, int):
             print(request.code, file=sys.stderr)
-        watch.report_exit(request)
-        return (
-            request.code % 256 if isinstance(request.code, int) else int(request.code is not None)
-        )
+        status = exit_status_of(request)
+        if status and isinstance(request.__context__, Exception):
+            watch.report_exception(request.__context__)  # as Hydra and many scripts do
+        else:
+            watch.report_exit(request)
+        return status
     except BaseException as error:
         watch.report_exception(error)
         sys.excepthook(type(error), error, error.__traceback__)

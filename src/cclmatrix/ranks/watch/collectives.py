@@ -58,7 +58,7 @@ def _watch(name: str, read: Reader, original: Callable[..., Any]) -> Callable[..
                 problem = f"{type(error).__name__}: {error}"
         if known is None:
             work = original(*args, **kwargs)  # if torch refuses it too, the caller was at fault
-            if problem and _communicates([*args, *kwargs.values()]):
+            if problem and _communicates([*args, *kwargs.values()]) and not _is_in_rpc():
                 BLIND_SPOTS.add("follow some calls", f"for {name}, {problem}")
             return work
         lane, number, _ = known
@@ -89,6 +89,14 @@ def _communicates(arguments: list[Any]) -> bool:
     outsider = RECORDER.c10d.GroupMember.NON_GROUP_MEMBER
     return not sys.modules["torch"].compiler.is_compiling() and not any(
         (type(each) is int and each == outsider) or hasattr(each, "fake_mode") for each in arguments
+    )
+
+
+def _is_in_rpc() -> bool:
+    """RPC starts its agents through a private group, which is no part of the watched world."""
+    return any(
+        frame.f_globals.get("__name__") == "torch.distributed.rpc.backend_registry"
+        for frame, _ in traceback.walk_stack(sys._getframe(1))
     )
 
 

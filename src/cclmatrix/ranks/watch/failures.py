@@ -20,6 +20,9 @@ _PEER_ERROR = re.compile(
     r"|Operation timed out!|collective operation timeout|Failed to recv, got 0 bytes"
 )
 _PEER_ERROR_TYPES = ("DistNetworkError", "DistStoreError")
+# A DataLoader raises its worker's error again, with the worker's traceback as the message.
+_WORKER_ERROR = re.compile(r"Caught (\w+) (in .*)\.\nOriginal Traceback")
+_PRINTED_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 _RAISE = dis.opmap["RAISE_VARARGS"]
 
 
@@ -37,8 +40,14 @@ class RankError(NamedTuple):
         if own := (_failures_by_rank(error) or {}).get(_own_rank()):
             error, inner = own
             stack = [(each.filename, each.lineno, each.name) for each in reversed(inner)] + stack
-        first_line = next(iter(str(error).strip().splitlines()), "")
-        name = type(error).__name__
+        name, message = type(error).__name__, str(error)
+        if worker := _WORKER_ERROR.match(message):
+            name, printed = worker[1], message.rpartition("(most recent call last):\n")[2]
+            frames = _PRINTED_FRAME.findall(printed)
+            stack = [(file, int(line), function) for file, line, function in frames[::-1]] + stack
+            last = next((line for line in printed.splitlines() if not line.startswith(" ")), "")
+            message = f"{last.partition(': ')[2]} ({worker[2]})"
+        first_line = next(iter(message.strip().splitlines()), "")
         return cls(f"{name}: {first_line}" if first_line else name, text, users_site(stack))
 
     @classmethod
@@ -49,6 +58,10 @@ class RankError(NamedTuple):
     @property
     def type_name(self) -> str:
         return self.error.partition(":")[0]
+
+
+def exit_status_of(request: SystemExit) -> int:
+    return request.code % 256 if isinstance(request.code, int) else int(request.code is not None)
 
 
 def is_peer_error(error: BaseException) -> bool:
