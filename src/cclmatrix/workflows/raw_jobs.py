@@ -44,7 +44,7 @@ def raw_job_problems(job: RawJob, plan: Plan) -> Iterator[Problem]:
     if job.key.lower().startswith("cclmatrix-artifact-"):
         yield Problem(job.place, f"the key '{job.key}' is reserved for cclmatrix's own jobs.")
     name = job.keys.get("name", job.key)
-    if name in (f"gate-{workflow.name}" for workflow in plan.workflows):
+    if any(name == f"gate-{workflow.name}" for workflow in plan.workflows):
         cause = f"a job named '{name}' would pass for the required check. Choose another name."
         yield Problem(job.place, cause)
 
