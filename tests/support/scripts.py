@@ -1,10 +1,13 @@
 """Small torchrun-style scripts, and running them on the shared fork server."""
 
 import textwrap
+from importlib.metadata import version
 
+from packaging.version import Version
 from support.ranks import shared_launcher
 
 from cclmatrix.ranks.spec import Limits, Request, ScriptProgram
+from cclmatrix.ranks.watch import torch_api
 
 IMPORTS = """\
 import os, signal, sys, time
@@ -15,6 +18,8 @@ t = torch.ones(8)
 JOIN = 'dist.init_process_group("gloo")\n'
 SHORT = 1.0  # a timeout for what is meant to hang
 LONG = 60.0
+# Without it the watch counts Gloo's calls from C++, but cannot name or compare them.
+HAS_RECORDER = Version(version("torch")).release >= torch_api.DUMP.since
 
 
 def write_script(folder, body, *, join=True, name="train.py"):

@@ -1,7 +1,7 @@
 """The cause is named at the user's own line, however far from it the symptom is."""
 
 import pytest
-from support.scripts import SHORT, line_of, run_script, verdict
+from support.scripts import HAS_RECORDER, SHORT, line_of, run_script, verdict
 
 from cclmatrix.ranks.watch.sites import Site, users_site
 
@@ -15,6 +15,7 @@ def in_the_scripts_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.skipif(not HAS_RECORDER, reason="this torch's Gloo has no Flight Recorder")
 @pytest.mark.parametrize(
     ("ranks", "culprit", "usual", "odd"),
     [

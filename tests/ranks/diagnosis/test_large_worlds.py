@@ -5,7 +5,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cclmatrix.ranks.diagnosis.blame import WaitGraph
+from cclmatrix.ranks.diagnosis.blame import WaitGraph, blame_failure
 from cclmatrix.ranks.diagnosis.explain import explain
 from cclmatrix.ranks.diagnosis.mismatch import blame_mismatch, first_mismatch
 from cclmatrix.ranks.diagnosis.state import WorldState
@@ -80,3 +80,15 @@ def test_the_order_of_arrival_does_not_sway_the_vote(order, odd):
         enter(world, rank, tuple(range(9)), dtype="int32" if rank in odd else "float32")
     finding = blame_mismatch(first_mismatch(world), RankNames(()))
     assert (finding.culprits, finding.tie) == (sorted(odd), False)
+
+
+def test_a_sigkill_on_a_machine_where_the_oom_killer_struck():
+    world, cluster = WorldState(2), nodes(1, 2)
+    world.apply(1, {"type": "memory", "bytes": 61 * 2**30}, 0)
+    world.apply(1, {"type": "exit", "code": -9}, 1)
+    world.apply(1, {"type": "stack", "site": None, "oom_kills": 1}, 2)
+    verdict = blame_failure(world, world.failed(), RankNames(cluster))
+    assert explain(verdict, world, cluster).text.endswith(
+        "it last held 61.0 GiB of memory, and the kernel's OOM killer struck on that machine "
+        "during this run"
+    )

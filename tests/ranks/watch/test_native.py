@@ -1,15 +1,9 @@
 """Collectives that no Python call issues."""
 
-from importlib.metadata import version
-
 import pytest
-from packaging.version import Version
-from support.scripts import SHORT, line_of, run_script, verdict
+from support.scripts import HAS_RECORDER, SHORT, line_of, run_script, verdict
 
 from cclmatrix.ranks.watch import torch_api
-
-# Without it the watch counts Gloo's calls from C++, but cannot name or compare them.
-HAS_RECORDER = Version(version("torch")).release >= torch_api.DUMP.since
 
 # DDP's own C++ reducer. DistributedDataParallel itself would import the compiler on each rank.
 REDUCER = """

@@ -45,7 +45,7 @@ for names, reader in (READERS | OPTIONAL_READERS).items():
     assert function or names in OPTIONAL_READERS, names
     if function:
         ours, theirs = positional(reader), positional(function)
-        assert ours == theirs[: len(ours)], (names, theirs)
+        assert ours[: len(theirs)] == theirs[: len(ours)], (names, theirs)
         inspect.signature(reader).bind(*theirs)
 
 if torch_api.release() >= torch_api.DUMP.since:

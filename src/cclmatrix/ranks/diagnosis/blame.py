@@ -53,7 +53,8 @@ def blame_restart(world: WorldState, names: RankNames, *, is_overdue: bool) -> V
     A rank that starts it before a peer has, connects to that peer's old address. It then fails,
     or leaves the others waiting for connections that never come.
     """
-    for state in world.ranks if is_overdue else world.failed():
+    has_only_victims = world.failed() and not own_failures(world)
+    for state in world.ranks if is_overdue or has_only_victims else world.failed():
         op = state.broken_in or next(
             iter(world.current_calls(state) or reversed(state.recent)), None
         )
@@ -176,9 +177,9 @@ class WaitGraph:
         blockers: set[int] = set()
         for op in ops:
             self._ops.setdefault(state.rank, op)
-            parties = [world.ranks[rank] for rank in op.call.members if rank != state.rank]
-            # With everyone there, a party that has stopped or gone since holds up the rest.
-            absent = world.absent_from(op, state) or list(filter(self._is_out, parties))
+            peers = [world.ranks[rank] for rank in op.call.members if rank != state.rank]
+            # With everyone there, a peer that has stopped or gone since holds up the rest.
+            absent = world.absent_from(op, state) or list(filter(self._is_out, peers))
             for other in absent:
                 # A call that lacks more ranks comes later: the others wait for this one first.
                 if len(absent) < self._fewest_absent.get(other.rank, len(world.ranks)):
@@ -276,7 +277,7 @@ class WaitGraph:
             op = ops[deadlock[0]]
             summary = (
                 f"{prefix}: {names(deadlock)} {verb(deadlock, 'is', 'are')} stuck in "
-                f"{full_name(op)}, which every party has reached; "
+                f"{full_name(op)}, which all its ranks have reached; "
                 "suspect the backend or the network"
             )
             return Verdict(kind="hang", culprits=deadlock, tie=tie, summary=summary, op=op)

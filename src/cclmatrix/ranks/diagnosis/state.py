@@ -160,7 +160,7 @@ class WorldState:
         )
 
     def absent_from(self, op: RankCall, caller: RankState) -> list[RankState]:
-        """The other parties that have not begun their side of a call."""
+        """The peers that have not begun their side of a call."""
         others = [self.ranks[rank] for rank in op.call.members if rank != caller.rank]
         if op.call.channel == OPAQUE:
             return [other for other in others if other.frozen_since is None]

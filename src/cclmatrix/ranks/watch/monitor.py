@@ -42,7 +42,7 @@ class Monitor:
         self._recorder = recorder
         self._outbox = outbox
         self._ring = ring
-        self._patience = min(timeout / 2, 5)  # before a stall is looked into
+        self._stall_seconds = min(timeout / 2, 5)  # before a stall is looked into
         self._activity = Activity(outbox)
         self._before_abort: BeforeAbort | None = None
         self._status_requests, self._status_sent_at = 0, -math.inf
@@ -115,7 +115,7 @@ class Monitor:
         )
         on_device = self._seconds_without_progress(lanes)
         now, status_requests = monotonic(), self._ring.status_requests
-        stalled = [seconds for seconds in (on_host, *on_device) if seconds >= self._patience]
+        stalled = [seconds for seconds in (on_host, *on_device) if seconds >= self._stall_seconds]
         is_new = bool(stalled) and now - min(stalled) > self._looked_at
         is_due = bool(stalled) and self._next_look is not None and now >= self._next_look
         if status_requests != self._status_requests:
@@ -235,7 +235,9 @@ class Monitor:
         )
         self._has_reported, self._looked_at = bool(calls or guesses), monotonic()
         least, most = _LOOK_SECONDS
-        pause = min(max(least, (self._looked_at - began) / _HISTORY_SHARE), most, self._patience)
+        pause = min(
+            max(least, (self._looked_at - began) / _HISTORY_SHARE), most, self._stall_seconds
+        )
         self._next_look = self._looked_at + pause if is_queued else None
 
     def _stalled_calls(
