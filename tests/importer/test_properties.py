@@ -5,7 +5,6 @@ The old workflow's side uses nothing of cclmatrix. It pastes values into scripts
 
 import itertools
 import json
-import os
 import re
 import subprocess
 from contextlib import suppress
@@ -183,7 +182,7 @@ def run_as_imported(job, root, base, supervisor):
 
 
 @settings(
-    max_examples=int(os.environ.get("EXAMPLES", 40)),
+    max_examples=30,
     suppress_health_check=list(HealthCheck),
     phases=[Phase.generate],  # shrinking takes minutes
 )

@@ -89,6 +89,7 @@ class Handovers:
         """Matches every upload of the old workflow, and so leaves out each stage's own results."""
         names = sorted({_as_pattern(upload.name) for upload in self.uploads})
         common = posixpath.commonprefix(names).partition("*")[0]
+        common = re.sub(r"[^-_]*$", "", common)  # whole words
         stages = {upload.row.job.key for upload in self.uploads + self.downloads}
         if (
             len(names) > 1

@@ -15,7 +15,7 @@ from cclmatrix.importer.variables import MATRIX_PREFIX
 _AXES = ("variant", "runner", "cuda", "rocm", "python")
 # What a target cannot vary. Rows that differ in one of these are separate stages.
 _STAGE_ONLY = ("run", "timeout", "artifacts", "if-needs", "gpus", "watch")
-_LONGEST_VARIANT = 28
+_LONGEST_VARIANT = 34
 _BACKEND_BY_TOOLKIT = {"cuda": "nccl", "rocm": "rccl"}
 
 

@@ -29,6 +29,7 @@ from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM, matrix_files
 from cclmatrix.workflows.render import render
 from cclmatrix.yamlfile import parse_yaml, read_text
 
+_IS_A_TEST = re.compile(r"(?<![a-z])(unit)?tests?(?![a-z])", re.IGNORECASE)
 _TESTS_SOMETHING = re.compile(r"\btorch|pytest|unittest|\b(tox|nox|ctest|make test)\b|/linux_job")
 
 
@@ -134,23 +135,20 @@ class _Importer:
             if p not in called or events_of(self._reader.file(p)).keys() - {"workflow_call"}
         ]
         self._left |= dict.fromkeys(set(paths) - set(entries), "only other workflows call it")
-        chosen = [
-            path
-            for path in entries
-            if any(
-                uses_accelerator(job)
-                or _TESTS_SOMETHING.search(
-                    "\n".join(rewrite.strings([job.get("steps"), job.get("uses")]))
-                )
-                for job in self._all_jobs(path)
-            )
-        ]
+        chosen = [path for path in entries if any(map(self._has_tests, self._reached_from(path)))]
         if chosen:
             self._left |= dict.fromkeys(
                 set(entries) - set(chosen),
                 "its workflow has no GPU job and runs no tests; name the file to import it",
             )
         return chosen or entries
+
+    def _has_tests(self, path: str) -> bool:
+        for name, job in jobs_of(self._reader.file(path)).items():
+            words = "\n".join(rewrite.strings([job.get("steps"), job.get("uses")]))
+            if uses_accelerator(job) or _IS_A_TEST.search(name) or _TESTS_SOMETHING.search(words):
+                return True
+        return False
 
     def _calls(self, path: str) -> list[str]:
         callees = map(local_callee, jobs_of(self._reader.file(path)).values())

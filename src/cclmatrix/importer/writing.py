@@ -13,6 +13,7 @@ from cclmatrix.lint.files import split_lines
 from cclmatrix.workflows.yamltext import Evaluated, quoted, scalar
 
 _WIDTH = 100
+_ROW_WIDTH = 160  # targets read best as a table, one to a line
 _ORDERED_KEYS = """
     name output backend on cancel drafts fork-schedules use runner cuda rocm python torch variant
     container needs needs-on if-needs only events when unless disabled allow-failure timeout gpus
@@ -158,7 +159,7 @@ def _value(start: str, value: Data, indent: int, *, spread: bool = False) -> Ite
     )
     if value is None:
         yield start
-    elif flow and len(start) + len(flow) < _WIDTH:
+    elif flow and len(start) + len(flow) < (_ROW_WIDTH if start == "  -" else _WIDTH):
         yield f"{start} {flow}"
     elif isinstance(value, dict):
         lines = [line for key, item in value.items() for line in _entry(key, item, indent)]
