@@ -2,6 +2,7 @@
 
 Start with `runner.py`, which schedules a job after its needs, and then `execution.py`, which
 runs one job's phases in order. `lock_writer.py` records the run, and `outcome.py` reports it.
+`compiler_cache.py` sends its compilations through ccache or sccache.
 
     install/   the job's Python, torch and wheels
     process/   running its commands, and stopping them
