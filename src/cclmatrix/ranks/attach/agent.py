@@ -27,6 +27,7 @@ from cclmatrix.ranks.link import Message, Outbox, encode
 from cclmatrix.ranks.watch import hooks, rank_watch, torch_api
 from cclmatrix.ranks.watch.journal import Journal
 from cclmatrix.ranks.watch.recorder import RECORDER
+from cclmatrix.ranks.watch.threads import stack_file
 from cclmatrix.startup import WATCH_VARIABLE
 
 SOCKET_NAME = "socket"
@@ -36,10 +37,6 @@ _LAUNCHER_VARIABLES = (
     "PYTEST_CURRENT_TEST",
 )
 _VERDICT_SECONDS = 20  # the longest that we keep a launcher from ending its ranks
-
-
-def stack_file(folder: Path, pid: int) -> Path:
-    return folder / f"{pid}.stack"
 
 
 @functools.cache  # once in a process and its forks

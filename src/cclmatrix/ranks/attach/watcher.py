@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cclmatrix.ranks import processes
-from cclmatrix.ranks.attach.agent import SETTINGS_NAME, SOCKET_NAME, stack_file
+from cclmatrix.ranks.attach.agent import SETTINGS_NAME, SOCKET_NAME
 from cclmatrix.ranks.attach.init_call import InitCall
 from cclmatrix.ranks.attach.members import Member
 from cclmatrix.ranks.attach.nodes import placement_of
@@ -24,6 +24,7 @@ from cclmatrix.ranks.fork.client import Child
 from cclmatrix.ranks.link import Link, Message, encode, wait_for_any
 from cclmatrix.ranks.nodes.placement import Placement
 from cclmatrix.ranks.spec import Limits
+from cclmatrix.ranks.watch.threads import stack_file
 from cclmatrix.startup import WATCH_VARIABLE, search_path_with_hook
 
 _TICK_SECONDS = 0.02

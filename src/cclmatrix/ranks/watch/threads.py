@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import traceback
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from time import monotonic, sleep  # bound now: tests on a rank may replace them
 from types import FrameType
@@ -19,6 +19,7 @@ from typing import NamedTuple
 from cclmatrix.ranks import processes
 from cclmatrix.ranks.watch import sites, torch_api
 from cclmatrix.ranks.watch.sites import Site
+from cclmatrix.startup import WATCH_VARIABLE
 
 _STARTED_AT = "_cclmatrix_started_at"
 _WORKER_SECONDS = 0.5  # for all workers together to write their stacks
@@ -86,7 +87,7 @@ def threads_holding_up_exit(main: FrameType) -> list[Helper]:
 
 
 class WorkerStacks:
-    """Asks the processes that the rank has forked, DataLoader workers above all, where they are."""
+    """Asks the rank's child processes, DataLoader workers above all, where they are."""
 
     def __init__(self, log: int) -> None:
         self._log = log  # the rank's own file of stacks
@@ -123,14 +124,22 @@ class WorkerStacks:
     def _dump(self, pid: int, until: float) -> str:
         if not processes.handles_signal(pid, processes.STACK_SIGNAL):  # it would die of it
             return ""
-        file = self._dumps
-        os.ftruncate(file, 0)
-        processes.send_signal(pid, processes.STACK_SIGNAL)
-        size, before = 0, -1
-        while (size != before or not size) and monotonic() < until:
-            sleep(0.01)
-            size, before = os.fstat(file).st_size, size
-        return os.pread(file, size, 0).decode(errors="replace")
+        with ExitStack() as stack:
+            file = self._dumps
+            with suppress(KeyError, OSError):  # a new interpreter has a file of its own
+                own = stack_file(Path(os.environ[WATCH_VARIABLE]), pid)
+                file = stack.enter_context(own.open("rb")).fileno()
+            start = size = before = os.fstat(file).st_size
+            processes.send_signal(pid, processes.STACK_SIGNAL)
+            while (size != before or size == start) and monotonic() < until:
+                sleep(0.01)
+                size, before = os.fstat(file).st_size, size
+            return os.pread(file, max(size - start, 0), start).decode(errors="replace")
+
+
+def stack_file(folder: Path, pid: int) -> Path:
+    """Where a process that `attach/` has hooked writes its stacks."""
+    return folder / f"{pid}.stack"
 
 
 @functools.cache
