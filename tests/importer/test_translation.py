@@ -114,7 +114,7 @@ def test_a_local_run_never_cleans_a_runner_or_publishes(tmp_path, script):
     (only,) = result.plan.jobs.values()
     assert [each.text for each in only.scripts] == ["rm -rf build/*; pytest"]
     assert only.after[0]["run"] == script
-    assert "runs on GitHub only" in result.says("ci:test")
+    assert "run on GitHub only" in result.says("ci:test")
 
 
 def test_raw_steps_and_scripts_read_each_other(tmp_path):
@@ -170,6 +170,15 @@ def test_a_raw_job_decides_whether_a_stage_runs(tmp_path):
         "finished",
         {"if": "needs.look.outputs.go == 'true'"},
     )
+
+
+def test_a_plain_gpu_label_gets_its_vendor_from_the_image(tmp_path):
+    image = "container: 'nvcr.io/nvidia/pytorch:25.06-py3',"
+    result = imported(tmp_path, a=job(image, runs_on="gpu"), b=job(runs_on="gpu"))
+    known = result.plan.job("test-a-unmanaged")
+    assert (known.backend.name, known.gpus) == ("nccl", 1)
+    assert not any("--gpus" in flag for flag in known.container.flags)
+    assert "set `backend`" in result.says("b:test")
 
 
 def test_a_workflow_with_no_trigger_is_disabled(tmp_path):

@@ -2,10 +2,10 @@
 
 Start with `migrate`, which runs these steps for each workflow:
 
-1. `source` reads it, and inlines the local workflows and actions that it calls.
+1. `source` reads it into the records of `model`, and inlines local workflows and actions.
 2. `rows` expands each job's `strategy.matrix`, even one that a small script computes (`computed`).
 3. `drafts` makes each row a target and a stage's keys, with `machines`, `steps`, `variables`,
-   `conditions` and `handover`.
+   `conditions` and `transfers`.
 4. `layout` arranges those as one matrix file. `shared` moves what files share to project.yaml.
 5. `compare` renders the result, and checks it against the old workflow in each of the `runs`.
 

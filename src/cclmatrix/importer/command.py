@@ -31,9 +31,9 @@ def run_import(names: Sequence[str], tool: str | None, *, as_json: bool) -> None
         console.warn(f"not imported: {error}")
     written = list(_write(root, result.files))
     if as_json:
-        console.say(report.as_json(result.jobs))
+        console.say(report.as_json(result.jobs, result.common))
     else:
-        report.print_table(result.jobs)
+        report.print_table(result.jobs, result.common)
         console.say("\n".join(written))
     if result.files:
         warn_of_local_tool(tool)

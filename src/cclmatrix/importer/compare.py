@@ -17,17 +17,11 @@ from cclmatrix.importer.behaviour import (
     with_row,
 )
 from cclmatrix.importer.drafts import USES_THE_TOKEN, may_use_the_token
+from cclmatrix.importer.model import OldJob, OldWorkflow, events_of, jobs_of, static_rows
 from cclmatrix.importer.rewrite import Data, Keys, listed, mapping, text_of
 from cclmatrix.importer.rows import RowFinder
 from cclmatrix.importer.runs import Reached, SampleRun, default_branch, reach
-from cclmatrix.importer.source import (
-    OldJob,
-    OldWorkflow,
-    SourceReader,
-    events_of,
-    jobs_of,
-    static_rows,
-)
+from cclmatrix.importer.source import SourceReader
 from cclmatrix.matrix.plan import Job, github_key
 
 

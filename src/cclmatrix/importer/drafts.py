@@ -11,7 +11,6 @@ from cclmatrix.gha.model import is_hosted
 from cclmatrix.gha.scopes import ID_TOKEN, SCOPES, TOO_NEW_TO_SPELL_OUT, WHOLE_FORMS
 from cclmatrix.importer import rewrite
 from cclmatrix.importer.conditions import condition_keys
-from cclmatrix.importer.handover import Handovers, Transfer
 from cclmatrix.importer.machines import RowMachine, executor_of, machine_of, uses_accelerator
 from cclmatrix.importer.rewrite import (
     Data,
@@ -27,12 +26,14 @@ from cclmatrix.importer.rows import OldRow
 from cclmatrix.importer.runs import default_inputs
 from cclmatrix.importer.steps import (
     PUBLISHES,
+    RUNS_TESTS,
     action_of,
     duration,
     is_another_repository,
     python_of,
     sort_steps,
 )
+from cclmatrix.importer.transfers import ArtifactTransfers, Transfer
 from cclmatrix.importer.variables import RowVariables, StaysRaw, env_entry
 from cclmatrix.matrix.plan import TEST_INFRA_ARTIFACTS
 from cclmatrix.workflows.jobview import GRACE_MINUTES
@@ -97,7 +98,7 @@ class Draft:
 @dataclass(frozen=True, kw_only=True)
 class Drafter:
     events: Keys
-    handovers: Handovers
+    transfers: ArtifactTransfers
     steps: dict[OldRow, list[Keys]]
     repository: str | None  # its name, without its owner
 
@@ -136,6 +137,8 @@ class Drafter:
             row, rows, {**machine.env, **mapping(row.keys.get("env"))}, aliases
         )
         github = {**machine.github, **{key: job[key] for key in job if key not in _JOB_KEYS}}
+        if machine.has_unknown_gpus:
+            notes.append("nothing says which GPUs it has: set `backend`, and its runner's `gpus`")
         if row.why_unknown:
             github["strategy"] = row.keys["strategy"]
             notes.append(f"its rows are still worked out on GitHub, since {row.why_unknown}")
@@ -162,7 +165,7 @@ class Drafter:
             keys["permissions"] = permissions
         if github := {key: value for key, value in github.items() if value != {}}:
             keys["github"] = github
-        if upload := self.handovers.handed_over(row):
+        if upload := self.transfers.as_artifacts(row):
             keys["artifacts"] = upload.path.rstrip("/")
         scripts = "\n".join(
             rewrite.strings([job.get("steps"), mapping(job.get("with")).get("script")])
@@ -170,7 +173,7 @@ class Drafter:
         has_gpus = machine.runner.get("gpus") and keys.get("gpus") != 0
         if (has_gpus and not upload) or _RUNS_RANKS.search(scripts):
             keys["watch"] = True
-        source = self.handovers.sources.get(row)
+        source = self.transfers.sources.get(row)
         return Draft(
             row=row,
             runner=machine.runner,
@@ -186,11 +189,11 @@ class Drafter:
         self, row: OldRow, variables: RowVariables, machine: RowMachine, notes: list[str]
     ) -> Keys:
         steps: list[Keys | None] = [*self.steps[row]]
-        upload = self.handovers.handed_over(row)
-        if upload and upload.step is not None and not self.handovers.keeps_its_name(upload):
+        upload = self.transfers.as_artifacts(row)
+        if upload and upload.step is not None and not self.transfers.keeps_its_name(upload):
             steps[upload.step] = None
             notes.append("its upload is now part of the artifact that has the job's id")
-        if source := self.handovers.sources.get(row):
+        if source := self.transfers.sources.get(row):
             download, upload = source
             assert download.step is not None
             folder = text_of(
@@ -212,7 +215,7 @@ class Drafter:
             ):
                 steps[index] = None
             elif step:
-                steps[index] = without_our_results(step, self.handovers)
+                steps[index] = without_our_results(step, self.transfers)
         labels = listed(machine.runner.get("labels"))
         in_container = bool(row.bound(row.keys.get("container")))
         is_standard = (
@@ -243,6 +246,8 @@ class Drafter:
                 "its script has an expression where no variable can stand"
             ) from None
         keys: Keys = {"run": [{"run": script}]}
+        if PUBLISHES.search(script):
+            notes.append("its script publishes, and would try to in a local run too")
         if job.get("secrets") == "inherit":
             named = text_of(inputs.get("secrets-env")).split() or re.findall(
                 r"\bSECRET_(\w+)", script
@@ -267,16 +272,16 @@ class Drafter:
         }:
             keys["with"] = passed
 
-        for upload in (each for each in self.handovers.uploads if each.row is row):
-            if self.handovers.keeps_its_name(upload) or not upload.is_simple:
+        for upload in (each for each in self.transfers.uploads if each.row is row):
+            if self.transfers.keeps_its_name(upload) or not upload.is_simple:
                 as_written["upload-artifact"] = upload.name
-                if self.handovers.handed_over(row):
+                if self.transfers.as_artifacts(row):
                     notes.append("its artifact gains a folder with the job's id")
             else:
                 notes.append("its artifact is now named by the job's id")
-        if source := self.handovers.sources.get(row):
+        if source := self.transfers.sources.get(row):
             keys["setup"] = [{"run": _copy(source[1], TEST_INFRA_ARTIFACTS)}]
-            if source[1].step is None and self.handovers.keeps_its_name(source[1]):
+            if source[1].step is None and self.transfers.keeps_its_name(source[1]):
                 as_written["download-artifact"] = source[1].name
         elif inputs.get("download-artifact"):
             as_written["download-artifact"] = inputs["download-artifact"]
@@ -291,13 +296,12 @@ def why_raw(job: Keys, outputs_are_read: bool) -> str | None:
     if outputs_are_read:
         return "other jobs read its outputs"
     steps = [mapping(step) for step in listed(job.get("steps"))]
+    runs_tests = any(RUNS_TESTS.search(text_of(step.get("run"))) for step in steps)
+    if publishes(job) and not runs_tests and "uses" not in job:
+        return "it publishes, or builds an image"
     if "uses" in job or uses_accelerator(job):
         return None
     actions = " ".join(map(action_of, steps))
-    if PUBLISHES.search("\n".join(rewrite.strings(steps))) or re.search(
-        r"publish|release|deploy|build-push", actions
-    ):
-        return "it publishes, or builds an image"
     if not any("run" in step or action_of(step).startswith("./") for step in steps):
         return "it runs no script"
     reads_needs = any(path[0] == "needs" for path in rewrite.paths_read_by(job))
@@ -307,21 +311,27 @@ def why_raw(job: Keys, outputs_are_read: bool) -> str | None:
     return None
 
 
+def publishes(job: Keys) -> bool:
+    steps = [mapping(step) for step in listed(job.get("steps"))]
+    by_action = any(re.search(r"publish|release|deploy|build-push", action_of(s)) for s in steps)
+    return by_action or bool(PUBLISHES.search("\n".join(rewrite.strings([steps, job.get("with")]))))
+
+
 def may_use_the_token(step: Keys) -> bool:
     """An action gets it without being given it."""
     return bool(re.match(r"(?!actions/(checkout|setup-|cache|\w+-artifact)).", action_of(step)))
 
 
-def without_our_results(step: Keys, handovers: Handovers) -> Keys:
+def without_our_results(step: Keys, transfers: ArtifactTransfers) -> Keys:
     """A step that downloads every artifact would now get each stage's logs too."""
     inputs = mapping(step.get("with"))
     if (
         action_of(step) != "actions/download-artifact"
         or inputs.keys() & {"name", "pattern", "run-id", "artifact-ids"}
-        or not handovers.uploads
+        or not transfers.uploads
     ):
         return step
-    return {**step, "with": {**inputs, "pattern": handovers.pattern_for_all()}}
+    return {**step, "with": {**inputs, "pattern": transfers.pattern_for_all()}}
 
 
 def _copy(upload: Transfer, folder: str) -> str:

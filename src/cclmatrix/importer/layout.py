@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from cclmatrix.importer.drafts import Draft
+from cclmatrix.importer.model import slug, unique
 from cclmatrix.importer.rewrite import Data, Keys, NotImportable, listed, text_of
-from cclmatrix.importer.source import slug, unique
 from cclmatrix.importer.variables import MATRIX_PREFIX
 
 _AXES = ("variant", "runner", "cuda", "rocm", "python")

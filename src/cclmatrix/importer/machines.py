@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from cclmatrix.backends import AMD, BACKENDS, INTEL, NVIDIA, Vendor
 from cclmatrix.gha.model import is_hosted
+from cclmatrix.importer.model import is_linux
 from cclmatrix.importer.rewrite import (
     Data,
     Keys,
@@ -19,7 +20,6 @@ from cclmatrix.importer.rewrite import (
     strings,
     text_of,
 )
-from cclmatrix.importer.source import is_linux
 from cclmatrix.matrix.testinfra import DEFAULT_IMAGE
 
 # The runner that each callee takes when it is given none.
@@ -49,6 +49,10 @@ _VENDOR_IN_SCRIPTS = {
 _GPU_COUNT = re.compile(
     r"(?<![a-z\d.])([1-8])[-_x]?gpus?\b|gpus?[-_.x]?([1-8])\b|(?:[-_]|\d\d\.|\dx)([1-8])(?:$|\.[a-z])|\b([1-8])x(?!l)[a-z]"
 )
+_VENDOR_IN_AN_IMAGE = {
+    AMD: re.compile(r"rocm"),
+    NVIDIA: re.compile(r"cuda|nvidia|nvcr\.io|cu1\d\d"),
+}
 _VERSION_IN_AN_IMAGE = {
     NVIDIA: re.compile(r"cuda[-_:]?(\d+\.\d+)"),
     AMD: re.compile(r"(?:rocm[-_]?|^rocm/dev-[^:]*:)(\d+\.\d+)"),
@@ -71,6 +75,7 @@ class RowMachine:
     github: Keys = field(default_factory=dict)  # job keys that only GitHub can work out
     env: Keys = field(default_factory=dict)  # the container's
     backend: str = "gloo"
+    has_unknown_gpus: bool = False  # its labels say GPU, and nothing says whose
 
 
 def executor_of(job: Keys) -> str | None:
@@ -144,8 +149,9 @@ def _plain_machine(job: Keys, usually: Replace) -> RowMachine:
         vendor = _vendor_in(_VENDOR_IN_FLAGS, flags) or _vendor_in(_VENDOR_IN_A_LABEL, words)
         if not vendor and "gpu" in words and not _OTHER_ACCELERATOR.search(words):
             vendor = _vendor_in(_VENDOR_IN_SCRIPTS, _text(job)) or _vendor_in(
-                _VERSION_IN_AN_IMAGE, flags
+                _VENDOR_IN_AN_IMAGE, flags
             )
+            machine.has_unknown_gpus = not vendor
     if vendor:
         _give_gpus(machine, vendor, labels or [group])
     if container:

@@ -17,10 +17,11 @@ from cclmatrix.importer.behaviour import grants_of
 from cclmatrix.importer.compare import BehaviourChange, Comparison
 from cclmatrix.importer.drafts import why_raw
 from cclmatrix.importer.machines import uses_accelerator
-from cclmatrix.importer.report import JobReport, every_job, moved_jobs
+from cclmatrix.importer.model import events_of, jobs_of, local_callee, unique
+from cclmatrix.importer.report import JobReport, common_differences, every_job, moved_jobs
 from cclmatrix.importer.rewrite import Keys, NotImportable, mapping
 from cclmatrix.importer.shared import RunnerNames, share_in_existing_project, share_in_new_project
-from cclmatrix.importer.source import SourceReader, events_of, jobs_of, local_callee, unique
+from cclmatrix.importer.source import SourceReader
 from cclmatrix.importer.translate import MovedCallee, Translation, Translator
 from cclmatrix.lint.files import WORKFLOWS, name_from, workflows_in
 from cclmatrix.matrix.load import load_plan
@@ -37,6 +38,7 @@ _TESTS_SOMETHING = re.compile(r"\btorch|pytest|unittest|\b(tox|nox|ctest|make te
 class ImportResult:
     files: dict[str, str]  # by path from the root. Only project.yaml may exist already.
     jobs: list[JobReport]
+    common: list[str]  # differences that many jobs have
     unreadable: list[BadFile]
 
 
@@ -92,15 +94,17 @@ class _Importer:
         moved = list(self._moved.values())
         files = self._texts(moved) if moved else {}
         reports: list[JobReport] = []
+        common = []
         if moved:
             with self._trial_root(files) as root:
                 plan = load_plan(root)
                 rendered = render(plan).files
+            common = common_differences(plan)
             for each in moved:
                 ids, differences = self._compared(each, plan, rendered)
                 reports += moved_jobs(each.translator.old, each.translation, ids, differences)
         jobs = every_job(self._reader, readable, reports, self._left)
-        return ImportResult(files=files, jobs=jobs, unreadable=unreadable)
+        return ImportResult(files=files, jobs=jobs, common=common, unreadable=unreadable)
 
     def _read(self, named: list[str]) -> tuple[list[str], list[BadFile]]:
         folder = self._root / WORKFLOWS

@@ -10,23 +10,36 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 from cclmatrix.importer.compare import BehaviourChange
-from cclmatrix.importer.source import OldWorkflow, SourceReader, jobs_of
+from cclmatrix.importer.model import OldWorkflow, jobs_of
+from cclmatrix.importer.source import SourceReader
 from cclmatrix.importer.translate import Translation
+from cclmatrix.matrix.plan import Plan
 from cclmatrix.report import console
 from cclmatrix.workflows.jobview import GRACE_MINUTES
 
 Status = Literal["imported", "kept", "left"]
 
 _BEST_FIRST: tuple[Status, ...] = ("imported", "kept", "left")
-# These hold for every job that became a stage, and so are said once.
-COMMON_DIFFERENCES = (
-    "A job's name is now its id. Require the workflow's gate in place of the old checks.",
-    f"cclmatrix enforces the old timeout. GitHub's own limit is {GRACE_MINUTES} minutes later.",
-    "Each job installs cclmatrix first, and uploads its log as an artifact.",
-    "Our own actions and test-infra are pinned, and the checkout leaves no credentials behind.",
-    "A job on a GPU runner fails if it sees no GPU, and `watch` ends ranks that hang.",
-    "Path filters are applied by a first job, so that the gate always reports.",
-)
+
+
+def common_differences(plan: Plan) -> list[str]:
+    """What holds for every job of its kind that became a stage, and so is said once."""
+    jobs = plan.jobs.values()
+    applies = {
+        "a job's name is now its id: require the workflow's gate in place of the old checks": True,
+        f"cclmatrix enforces each timeout, and GitHub's own is {GRACE_MINUTES} minutes later": True,
+        "each job installs cclmatrix first, and uploads its log as an artifact": True,
+        "the checkout is pinned to a commit, and leaves no credentials behind": any(
+            job.runner.executor == "plain" for job in jobs
+        ),
+        "test-infra is pinned to a commit": any(job.runner.executor != "plain" for job in jobs),
+        "a job whose runner has `gpus` fails if it sees no GPU": any(job.gpus for job in jobs),
+        "in a stage that has `watch`, ranks that hang are ended": any(job.watch for job in jobs),
+        "a first job applies the path filters, so that the gate always reports": any(
+            workflow.triggers.paths for workflow in plan.workflows
+        ),
+    }
+    return [text for text, holds in applies.items() if holds and jobs]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,16 +119,16 @@ def every_job(
     return reports
 
 
-def as_json(reports: Sequence[JobReport]) -> str:
+def as_json(reports: Sequence[JobReport], common: Sequence[str]) -> str:
     """`reason` tells the whole story: for an imported job, that is what differs."""
     jobs = [
         {**asdict(each), "reason": "; ".join(filter(None, [each.reason, *each.differences]))}
         for each in reports
     ]
-    return console.json_text({"jobs": jobs, "common_differences": COMMON_DIFFERENCES})
+    return console.json_text({"jobs": jobs, "common_differences": common})
 
 
-def print_table(reports: Sequence[JobReport]) -> None:
+def print_table(reports: Sequence[JobReport], common: Sequence[str]) -> None:
     def became(each: JobReport) -> str:
         if each.status != "imported":
             return each.reason
@@ -128,7 +141,7 @@ def print_table(reports: Sequence[JobReport]) -> None:
     rows = [
         (posixpath.basename(each.workflow), each.job, each.status, became(each)) for each in reports
     ]
-    console.table(("Workflow", "Job", "Status", "Became, or why not"), rows)
+    console.table(("Workflow", "Job", "Status", "Result"), rows)
     by_difference: dict[str, list[str]] = {}
     for each in reports:
         for difference in each.differences:
@@ -136,7 +149,7 @@ def print_table(reports: Sequence[JobReport]) -> None:
                 f"{posixpath.basename(each.workflow)}:{each.job}"
             )
     counts = Counter(each.status for each in reports)
-    if by_difference or counts["imported"]:
+    if by_difference or common:
         console.say("\nWhat differs:")
     for difference, jobs in by_difference.items():
         console.say(f"- {difference}")
@@ -150,7 +163,7 @@ def print_table(reports: Sequence[JobReport]) -> None:
                 break_long_words=False,
             )
         )
-    for difference in COMMON_DIFFERENCES * bool(counts["imported"]):
+    for difference in common:
         console.say(f"- {difference}")
     console.say(
         f"\n{counts['imported']} imported, {counts['kept']} kept as raw jobs, "

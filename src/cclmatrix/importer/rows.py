@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from cclmatrix.expressions.evaluate import Context, holds
 from cclmatrix.expressions.syntax import Tree, parse_expression
 from cclmatrix.importer import computed, rewrite
+from cclmatrix.importer.model import OldJob, OldWorkflow, static_rows
 from cclmatrix.importer.rewrite import (
     Keys,
     NotImportable,
@@ -18,7 +19,6 @@ from cclmatrix.importer.rewrite import (
     rewritten,
 )
 from cclmatrix.importer.runs import Reached, SampleRun, reach
-from cclmatrix.importer.source import OldJob, OldWorkflow, static_rows
 
 
 class NeverRuns(NotImportable):

@@ -12,8 +12,8 @@ from cclmatrix.expressions.functions import from_data
 from cclmatrix.expressions.values import Partial, Uncertainty, Unknown, Value, either
 from cclmatrix.gha.events import ref_patterns
 from cclmatrix.importer import rewrite
+from cclmatrix.importer.model import OldWorkflow, in_dependency_order
 from cclmatrix.importer.rewrite import Data, Keys, listed, mapping, text_of
-from cclmatrix.importer.source import OldWorkflow, in_dependency_order
 
 _MAX_OF_A_KIND = 8
 _LABEL = re.compile(r"labels\.\*\.name, '([^']+)'|label\.name [=!]= '([^']+)'")

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from cclmatrix.importer.layout import common_keys, without_keys
+from cclmatrix.importer.model import slug, unique
 from cclmatrix.importer.rewrite import Data, Keys, listed, mapping, text_of
-from cclmatrix.importer.source import slug, unique
 
 _LAYER_KEYS = ("shell", "checkout", "env", "first", "before", "after", "always", "permissions")
 # Each with what it is when nothing sets it.

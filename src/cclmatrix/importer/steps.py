@@ -44,7 +44,7 @@ _CLEANS_UP = re.compile(
     ),
     re.MULTILINE,
 )
-_TESTS = re.compile(
+RUNS_TESTS = re.compile(
     r"\b(?:pytest|unittest|torchrun|ctest|tox|deepspeed |make test|run_?tests?)|\btests?/"
 )
 _INSTALLS_PACKAGES = re.compile(r"\b(?:apt-get|apt|yum|dnf|apk|zypper) .*\b(?:install|add)\b")
@@ -143,7 +143,7 @@ def sort_steps(
     ]
     if only_there:
         result.notes.append(
-            "runs on GitHub only: "
+            "these steps run on GitHub only, and not locally: "
             + ", ".join(dict.fromkeys(f"'{title_of(s)}'" for s in only_there))
         )
 
@@ -249,7 +249,7 @@ def _best_scripts(steps: list[Keys], row: OldRow, variables: RowVariables) -> tu
         inside = steps[slice(*span)]
         work = [step for step in inside if not rewrite.calls(condition_of(step))]
         tests = any(
-            _TESTS.search(text_of(s["run"])) and not _IS_SETUP.search(title_of(s)) for s in work
+            RUNS_TESTS.search(text_of(s["run"])) and not _IS_SETUP.search(title_of(s)) for s in work
         )
         named = any(
             re.search(r"\b(run|test|bench|build)", title_of(s), re.I)
@@ -325,14 +325,14 @@ def _by_phase(scripts: list[Keys]) -> Keys:
     count = len(list(itertools.takewhile(is_always, reversed(scripts[1:]))))
     run, always = scripts[: len(scripts) - count], scripts[len(scripts) - count :]
     # A suite belongs in `run`, where it is watched, even if it runs after another has failed.
-    while any(_TESTS.search(script["run"]) for script in always):
+    while any(RUNS_TESTS.search(script["run"]) for script in always):
         run.append(always.pop(0))
     setup: list[Keys] = []
     if not any(rewrite.calls(condition_of(script)) for script in run):  # a failed setup skips `run`
         work = (
             i
             for i, s in enumerate(run)
-            if _TESTS.search(s["run"]) and not _IS_SETUP.search(s.get("name") or s["run"])
+            if RUNS_TESTS.search(s["run"]) and not _IS_SETUP.search(s.get("name") or s["run"])
         )
         installs = [
             i

@@ -14,25 +14,21 @@ from cclmatrix.importer.compare import cancel_setting
 from cclmatrix.importer.drafts import (
     Draft,
     Drafter,
+    publishes,
     used_grants,
     why_raw,
     with_constants,
     without_our_results,
 )
-from cclmatrix.importer.handover import Handovers, may_download_unseen
 from cclmatrix.importer.layout import lay_out
 from cclmatrix.importer.machines import uses_accelerator
+from cclmatrix.importer.model import OldJob, OldWorkflow, combined_result, local_callee
 from cclmatrix.importer.rewrite import Keys, NotImportable, listed, mapping
 from cclmatrix.importer.rows import NeverRuns, OldRow, RowFinder, unknown_row
 from cclmatrix.importer.runs import sample_runs
 from cclmatrix.importer.shared import MatrixFile
-from cclmatrix.importer.source import (
-    OldJob,
-    OldWorkflow,
-    SourceReader,
-    combined_result,
-    local_callee,
-)
+from cclmatrix.importer.source import SourceReader
+from cclmatrix.importer.transfers import ArtifactTransfers, may_download_unseen
 from cclmatrix.matrix.trigger_model import OnSpec
 
 # Conditions for which a whole file has a switch.
@@ -125,9 +121,11 @@ class Translator:
         )
         steps = {row: self._reader.steps(row.keys) for each in rows.values() for row in each}
         while True:  # a job that stays raw changes what the others can hand over
-            handovers = Handovers(steps, rows.keys() - kept.keys(), self._read_unseen(steps))
+            transfers = ArtifactTransfers(
+                steps, rows.keys() - kept.keys(), self._read_unseen(steps)
+            )
             drafter = Drafter(
-                events=self.events, handovers=handovers, steps=steps, repository=self._repository
+                events=self.events, transfers=transfers, steps=steps, repository=self._repository
             )
             drafts, count = {}, len(kept)
             for key in [key for key in rows if key not in kept]:
@@ -140,7 +138,7 @@ class Translator:
                 break
         computed = self._replaced_jobs(kept, drafts)
         kept = {key: kept[key] for key in self.old.jobs if key in kept and key not in computed}
-        result = self._assembled(drafts, kept, handovers, computed)
+        result = self._assembled(drafts, kept, transfers, computed)
         result.file.keys |= switches
         result.left = left
         return result
@@ -194,7 +192,7 @@ class Translator:
         self,
         drafts: dict[str, list[Draft]],
         kept: dict[str, str],
-        handovers: Handovers,
+        transfers: ArtifactTransfers,
         computed: list[str],
     ) -> Translation:
         source = posixpath.basename(self.old.path)
@@ -223,7 +221,7 @@ class Translator:
                 )
             for name, stage in keys["stages"].items():
                 keys["stages"][name] = _reading_stages(stage, layout.stages_of)
-        keys["jobs"] = {key: self._raw_job(self.old.jobs[key], result, handovers) for key in kept}
+        keys["jobs"] = {key: self._raw_job(self.old.jobs[key], result, transfers) for key in kept}
         dropped = [
             f"its workflow's `{key}` is dropped" for key in ("run-name",) if key in self.old.keys
         ]
@@ -239,8 +237,8 @@ class Translator:
             ]
             if "concurrency" in job.keys:
                 notes.append("it shares its `concurrency` group with the old job while both exist")
-            if key in kept and "publishes" in kept[key]:
-                notes.append("it runs twice while both workflows exist")
+            if publishes(job.keys):
+                notes.append("it may publish twice while both workflows exist")
             result.notes[key] = list(dict.fromkeys(notes))
         return result
 
@@ -255,7 +253,7 @@ class Translator:
             on[event] = settings if isinstance(settings, list) else own or None
         return on if any(on.values()) else list(on) or "workflow_dispatch"
 
-    def _raw_job(self, job: OldJob, result: Translation, handovers: Handovers) -> Keys:
+    def _raw_job(self, job: OldJob, result: Translation, transfers: ArtifactTransfers) -> Keys:
         keys = _reading_stages(job.keys, result.stages)
         if gone := set(job.needs) & set(result.computed):
             passed = rewrite.knowing({("needs", name, "result"): "success" for name in gone})
@@ -271,7 +269,7 @@ class Translator:
             del keys["needs"]
         if "steps" in keys:
             keys["steps"] = [
-                without_our_results(mapping(step), handovers) for step in listed(keys["steps"])
+                without_our_results(mapping(step), transfers) for step in listed(keys["steps"])
             ]
             # Often it is the workflow's block, which is meant for other jobs.
             if ID_TOKEN in mapping(keys.get("permissions")) and ID_TOKEN not in used_grants(

@@ -50,7 +50,7 @@ class Transfer:
         return f"if [ -d {inside} ]; then cp -a {inside}/. {{}}; else cp -a {inside} {{}}; fi"
 
 
-class Handovers:
+class ArtifactTransfers:
     """`steps` has each row of each job, and `stages` the keys of the jobs that become stages."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Handovers:
             if len(found) == len(rows):
                 self.sources |= found
 
-    def handed_over(self, row: OldRow) -> Transfer | None:
+    def as_artifacts(self, row: OldRow) -> Transfer | None:
         """The upload that becomes the stage's `artifacts`. All rows of a job agree on it."""
         steps = {up.step for _, up in self.sources.values() if up.row.job is row.job}
         return next((up for up in self.uploads if up.row is row and up.step in steps), None)
