@@ -72,7 +72,7 @@ def markdown_tables(runs: Sequence[PytestRun]) -> Iterator[str]:
     failures = [(test.id, test.message[:300]) for run in runs for test in run.failures]
     slow = sorted((test for run in runs for test in run.slowest), key=lambda test: -test.seconds)
     slowest = [(test.id, f"{test.seconds:.2f} s") for test in slow[:_MOST_SLOW_ROWS]]
-    tables = {
+    tables: dict[tuple[str, ...], Sequence[Sequence[str]]] = {
         ("Tests", "Passed", "Failed", "Skipped", "Expected failures"): counts,
         ("Failed test", "Error"): list(dict.fromkeys(failures)),
         ("Slowest test", "Time"): slowest,
