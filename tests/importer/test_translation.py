@@ -181,6 +181,14 @@ def test_a_plain_gpu_label_gets_its_vendor_from_the_image(tmp_path):
     assert "set `backend`" in result.says("b:test")
 
 
+def test_on_a_gpu_runner_a_benchmark_is_a_stage_and_an_image_is_not(tmp_path):
+    bench = job(steps="[{run: python bench.py}, {run: git push}]")
+    image = job(steps="[{run: date}, {uses: docker/build-push-action@v6}]")
+    result = imported(tmp_path, bench=bench, image=image)
+    assert result.statuses == {"bench:test": "imported", "image:test": "left"}
+    assert "may publish twice" in result.says("bench:test")
+
+
 def test_a_workflow_with_no_trigger_is_disabled(tmp_path):
     result = imported(tmp_path, ci=job().removeprefix("on: push\n"))
     assert [each.disabled for each in result.plan.jobs.values()] == ["the old workflow had no `on`"]

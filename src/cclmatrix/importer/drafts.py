@@ -297,7 +297,12 @@ def why_raw(job: Keys, outputs_are_read: bool) -> str | None:
         return "other jobs read its outputs"
     steps = [mapping(step) for step in listed(job.get("steps"))]
     runs_tests = any(RUNS_TESTS.search(text_of(step.get("run"))) for step in steps)
-    if publishes(job) and not runs_tests and "uses" not in job:
+    # A benchmark may publish its results, but an image's build has no use for the runner's GPU.
+    builds_image = re.search(
+        r"build-push|docker (buildx )?build", "\n".join(rewrite.strings(steps))
+    )
+    works_on_gpus = uses_accelerator(job) and not builds_image
+    if publishes(job) and not (runs_tests or works_on_gpus or "uses" in job):
         return "it publishes, or builds an image"
     if "uses" in job or uses_accelerator(job):
         return None
