@@ -5,7 +5,7 @@ on:  # GitHub's own syntax
   merge_group:  # without it, a merge queue waits for ever for the gate
   push: {branches: [main]}
 
-targets:  # lists multiply: try python: ["3.12", "3.13"]
+targets:  # a list gives one target for each value, as in python: ["3.12", "3.13"]
   - runner: cpu
     torch: 2.13.0  # or stable, nightly, preinstalled
     index: [https://download.pytorch.org/whl/cpu, default]  # the first that answers
@@ -13,6 +13,6 @@ targets:  # lists multiply: try python: ["3.12", "3.13"]
 # setup: pip install -e . pytest  # runs once torch is installed
 stages:
   test:
-    smoke: {ranks: 4}  # value-checked collectives
+    smoke: {ranks: 4}  # check the values of every collective
     watch: true  # if a `run` script hangs, name the rank at fault
     # run: pytest tests

@@ -5,12 +5,12 @@ on:  # GitHub's own syntax
   merge_group:  # without it, a merge queue waits for ever for the gate
   push: {branches: [main]}
 
-targets:  # lists multiply: try python: ["3.12", "3.13"]
+targets:  # a list gives one target for each value, as in python: ["3.12", "3.13"]
   - {runner: nvidia, cuda: "13.2", python: "3.12", torch: 2.16.0}
 
 # setup: pip install -e . pytest  # runs once torch is installed
 stages:
   test:
-    smoke: true  # value-checked collectives, one rank on each GPU
+    smoke: true  # check the values of every collective, one rank on each GPU
     watch: true  # if a `run` script hangs, name the rank at fault
     # run: pytest tests

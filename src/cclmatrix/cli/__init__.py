@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import click
 
 from cclmatrix import __version__
-from cclmatrix.errors import BadInput, CclmatrixError
+from cclmatrix.errors import BadInput, CclmatrixError, did_you_mean
 from cclmatrix.report import console
 
 _COMMANDS = (
@@ -60,6 +60,15 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return command_named(cmd_name) if cmd_name in _COMMANDS else None
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        # Click suggests only commands that were registered with it, and ours are not.
+        name = args[0]
+        if name not in _COMMANDS and not name.startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"No such command '{name}'.{did_you_mean(name, _COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
@@ -78,6 +87,11 @@ def main() -> None:
       cclmatrix import           write a matrix from your workflows, or
       cclmatrix init             write a starter matrix and noxfile
       nox -s generate test-gloo  write the workflows, then run a job here
+
+    \b
+    These need no matrix:
+      cclmatrix watch -- torchrun ...  name the rank at fault in a hang
+      cclmatrix lint                   check the workflows that you have
 
     Exit status: 0 fine, 1 a check or job failed, 2 bad input, 3 this machine cannot run it.
     """

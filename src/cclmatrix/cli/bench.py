@@ -42,19 +42,57 @@ def _size(text: str) -> int:
 @click.argument("collectives", metavar="[COLLECTIVE]...", nargs=-1)
 @click.option("-b", "--minbytes", type=_size, metavar="SIZE", default="8", help="The first size.")
 @click.option("-e", "--maxbytes", type=_size, metavar="SIZE", default="32M", help="The last size.")
-@click.option("-f", "--stepfactor", type=click.IntRange(2), default=2, help="From size to size.")
-@click.option("-i", "--stepbytes", type=_size, metavar="SIZE", help="Add this, instead of -f.")
-@click.option("-n", "--iters", type=click.IntRange(1), default=20, help="Timed calls at each size.")
-@click.option("-w", "--warmup_iters", type=click.IntRange(0), default=5, help="Calls before those.")
-@click.option("-d", "--datatype", default="float32", help="torch's name for it, or nccl-tests'.")
-@click.option("-o", "--op", default="sum", help="sum, prod, min, max or avg.")
-@click.option("-r", "--root", type=click.IntRange(0), default=0, help="Of a rooted collective.")
+@click.option(
+    "-f",
+    "--stepfactor",
+    type=click.IntRange(2),
+    metavar="N",
+    default=2,
+    help="Multiply the size by N at each step.",
+)
+@click.option(
+    "-i", "--stepbytes", type=_size, metavar="SIZE", help="Add SIZE at each step, instead of -f."
+)
+@click.option(
+    "-n",
+    "--iters",
+    type=click.IntRange(1),
+    metavar="N",
+    default=20,
+    help="Timed calls at each size.",
+)
+@click.option(
+    "-w",
+    "--warmup_iters",
+    type=click.IntRange(0),
+    metavar="N",
+    default=5,
+    help="Untimed calls that come first.",
+)
+@click.option(
+    "-d",
+    "--datatype",
+    metavar="NAME",
+    default="float32",
+    help="The dtype, as torch or nccl-tests names it.",
+)
+@click.option(
+    "-o", "--op", metavar="NAME", default="sum", help="The reduce op: sum, prod, min, max or avg."
+)
+@click.option(
+    "-r",
+    "--root",
+    type=click.IntRange(0),
+    metavar="RANK",
+    default=0,
+    help="The root of broadcast, reduce, gather and scatter.",
+)
 @click.option(
     "-g",
     "--ngpus",
     type=click.IntRange(1, 1024),
     metavar="N",
-    help="The ranks to start; under torchrun or srun, in each task. Instead of --ranks.",
+    help="Start N ranks, or N in each task of torchrun or srun. Use this or --ranks.",
 )
 @click.option(
     "--compare",

@@ -23,7 +23,7 @@ import click
     "--fix", is_flag=True, help="Add each missing grant to its job, and change nothing else."
 )
 @click.option(
-    "--online", is_flag=True, help="Also read remote callees from GitHub, through a cache."
+    "--online", is_flag=True, help="Also read the actions and workflows of other repositories."
 )
 @click.option("--rules", "list_rules", is_flag=True, help="List the rules and stop.")
 def command(
@@ -31,7 +31,7 @@ def command(
 ) -> None:
     """Find permission and GPU faults in any workflow. Needs no matrix.
 
-    Holds what each job is granted against what it needs, through its matrix, local actions and
+    Compares the permissions of each job with what it needs, through its matrix, local actions and
     called workflows. A PATH is a workflow, a folder of them or a repository; the default is this
     repository. Exits 1 if there is an error; warnings alone exit 0.
 

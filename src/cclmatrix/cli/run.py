@@ -80,9 +80,9 @@ def command(
 ) -> str | None:
     """Run a job here, as CI runs it.
 
-    JOB is a job's id, or a stage and a workflow, such as test-gloo: that runs each of their
-    pull-request and push targets that this machine can. Jobs that it needs run first, unless
-    they are up to date. Logs, reports and lock.json land in .cclmatrix/<job id>/.
+    JOB is an id from `cclmatrix list`, or STAGE-WORKFLOW, such as test-gloo. The second form runs
+    that stage on each pull-request or push target that this machine can run. Jobs that it needs
+    run first, unless they are up to date. Logs, reports and lock.json go to .cclmatrix/<job id>/.
 
     \b
     Examples:

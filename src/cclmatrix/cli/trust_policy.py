@@ -14,7 +14,7 @@ import click
 @click.option(
     "--account", metavar="ID", help="The AWS account, for a role that is kept in a secret."
 )
-@click.option("--online", is_flag=True, help="Ask GitHub for the ids, and read remote callees.")
+@click.option("--online", is_flag=True, help="Ask GitHub for the ids and for called workflows.")
 @click.option("--json", "as_json", is_flag=True, help="Print every role with its jobs and policy.")
 def command(
     role: str | None,

@@ -41,7 +41,7 @@ def command(
     """Run any command, and watch every torch.distributed world that appears below it.
 
     Your own launcher starts the ranks, with its own flags, restarts and output. If a rank hangs,
-    dies or disagrees with the others, that world is ended and the origin is named. The command
+    dies or disagrees with the others, that world is ended and that rank is named. The command
     goes on, so a test suite reaches its next test.
 
     The exit status is 1 after a diagnosis, and otherwise the command's own.

@@ -73,6 +73,7 @@ _OPTIONS = (
     click.option(
         "--backend",
         default=lambda: backend_of_job(os.environ) or AUTO,
+        show_default=False,
         metavar="NAME",
         help="gloo, nccl, rccl, xccl, or one that --import registers. A named backend never falls "
         "back. The default is the job's, or else auto: the accelerator's backend, or Gloo.",
@@ -91,8 +92,8 @@ _OPTIONS = (
         "--ranks",
         type=click.IntRange(1, _MOST_RANKS),
         metavar="N",
-        help="The size of the whole world. The default is the job's, one for each GPU, "
-        f"or {DEFAULT_RANKS}.",
+        help="The size of the whole world. The default is the job's, else one rank for each GPU, "
+        f"else {DEFAULT_RANKS}.",
     ),
     click.option(
         "--share-gpus",

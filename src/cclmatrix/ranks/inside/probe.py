@@ -27,7 +27,8 @@ def main(outbox: Outbox, imports: list[str], device: str | None) -> None:
         import torch
         import torch.distributed as dist
     except Exception as error:
-        outbox.send({"cannot_run": f"{sys.executable} cannot import torch: {error}"})
+        hint = "Install torch there, or name another Python with --python."
+        outbox.send({"cannot_run": f"{sys.executable} cannot import torch: {error}. {hint}"})
         return
     if not dist.is_available():
         outbox.send({"cannot_run": f"torch {torch.__version__} was built without distributed"})
