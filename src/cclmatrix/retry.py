@@ -27,7 +27,7 @@ class RetryPolicy:
     delay: float = 10.0
     factor: float = 2.0
     max_delay: float = 120.0
-    jitter: float = 0.25  # the share of each pause that chance may take off
+    jitter: float = 0.25  # each pause is shortened at random, by up to this fraction
 
     def pause_after(self, attempt: int) -> float:
         longest = min(self.delay * self.factor ** (attempt - 1), self.max_delay)

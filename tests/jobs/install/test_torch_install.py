@@ -60,13 +60,14 @@ def test_an_older_torch_gets_the_companion_that_fits_it(pip, torch_index):
     }
 
 
-def test_a_nightly_waits_for_a_companion_that_is_a_day_behind(pip, torch_index):
+def test_torch_is_downgraded_for_a_companion_that_is_a_day_behind(pip, torch_index, capsys):
     for day in ("20261224", "20261225"):
         torch_index.add_torch(f"2.17.0.dev{day}+cpu")
     torch_index.add("torchao", "1.0.dev1+cpu", requires=["torch==2.17.0.dev20261224"])
     wanted = Torch(request="nightly", companions=("torchao",))
     versions = torch_install.install_torch(wanted, torch_index.url, pip)
     assert versions["torch"] == "2.17.0.dev20261224+cpu"
+    assert "torch was downgraded from 2.17.0.dev20261225+cpu" in capsys.readouterr().err
 
 
 def test_a_pin_that_is_gone_is_dropped_with_a_warning(pip, pypi, capsys):

@@ -67,7 +67,12 @@ def install_torch(torch: Torch, index: str, pip: Pip, wheel_tag: str = "cpu") ->
         # A companion's nightly is often built a day behind torch's.
         for name in filter(conflicts, companions):
             with suppress(Unavailable):
+                newest = installed["torch"].version
                 installed = install(f"torch{installed[name].required_torch}")
+                console.warn(
+                    f"torch was downgraded from {newest} to {installed['torch'].version}, "
+                    f"which {name} {installed[name].version} requires."
+                )
     for name, requirement in companions.items():
         for _ in range(_MOST_STEPS_BACK):
             if not conflicts(name):
