@@ -71,8 +71,8 @@ def options_of(value: Value) -> tuple[Value, ...]:
 
 
 def uncertainty_of(*values: Value) -> Uncertainty:
-    doubts = (value.uncertainty for value in values if isinstance(value, Unknown | OneOf))
-    return max(doubts, default=Uncertainty.NONE)
+    uncertainties = (value.uncertainty for value in values if isinstance(value, Unknown | OneOf))
+    return max(uncertainties, default=Uncertainty.NONE)
 
 
 def one_of(values: Iterable[Value], uncertainty: Uncertainty) -> Value:

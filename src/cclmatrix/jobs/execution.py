@@ -32,6 +32,7 @@ from cclmatrix.jobs.state.lock import InstalledTorch, Phase
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.jobs.watched_scripts import read_report, run_watched
 from cclmatrix.matrix.plan import SmokeRun
+from cclmatrix.ranks.job import ALLOW_BLIND_VARIABLE
 from cclmatrix.ranks.sharing import check_can_share, with_shared_gpus
 from cclmatrix.report import console
 from cclmatrix.startup import SHAKE_VARIABLE, search_path_with_hook
@@ -267,7 +268,7 @@ def _initial_env(context: RunContext) -> dict[str, str]:
         "CCL_SHARD": str(job.shard.number if job.shard else 1),
         "CCL_SHARDS": str(job.shard.count if job.shard else 1),
         **pytest_results.plugin_variables(context),
-        "CCL_ALLOW_BLIND": job.allow_blind or "",
+        ALLOW_BLIND_VARIABLE: job.allow_blind or "",
         "CCL_VARIANT": job.variant or "",
         "CCL_PYTHON_VERSION": job.python or "",
         "CCL_TOOLKIT_VERSION": job.toolkit.version if job.toolkit else "",

@@ -83,7 +83,9 @@ class LockWriter:
         )
 
     def record_packages(self, packages: Mapping[str, Package]) -> None:
-        kept = {name: packages[name] for name in sorted(packages) if _fits(name, packages[name])}
+        kept = {
+            name: packages[name] for name in sorted(packages) if _is_valid(name, packages[name])
+        }
         self.update(
             packages={name: package.version for name, package in kept.items()},
             unindexed=tuple(name for name, package in kept.items() if not package.from_index),
@@ -91,7 +93,7 @@ class LockWriter:
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:
-        """Record how the work inside ends. Only a cancellation, or a fault of ours, gets past."""
+        """Record how the work inside ends. Only a cancellation or our own bug is raised."""
         try:
             yield
         except KeyboardInterrupt:
@@ -147,7 +149,7 @@ class LockWriter:
         }
 
 
-def _fits(name: str, package: Package) -> bool:
+def _is_valid(name: str, package: Package) -> bool:
     """A system's packages may have versions such as `0.23ubuntu1`, which no lock can hold."""
     try:
         _PACKAGE.validate_python((name, package.version))

@@ -54,7 +54,7 @@ class JobOutcome:
 
     @property
     def never_started(self) -> bool:
-        """This machine is not for it, which unlike a broken driver may be excused."""
+        """This machine is not suitable, which --allow-skip accepts. A broken driver is not this."""
         return self.status == "cannot-run" and self.phase in ("machine", "python")
 
     @property

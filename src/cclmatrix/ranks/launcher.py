@@ -30,7 +30,7 @@ _SPARE_FILES = 256
 
 
 class Launcher:
-    """Making one returns at once. The server imports torch and `preload` meanwhile.
+    """The constructor returns at once, while the server imports torch and `preload`.
 
     `python` must be able to import cclmatrix with the variables in `env`.
 
@@ -69,7 +69,7 @@ class Launcher:
             server.close()
 
     def probe(self, request: Request) -> Setup:
-        """The backend that `request` comes to on this machine. Raises if it cannot run."""
+        """The backend that `request` resolves to on this machine. Raises if it cannot run."""
         return choose(request, self.machine(request))
 
     def machine(self, request: Request, seconds: float = ANSWER_SECONDS) -> Machine:
@@ -174,7 +174,7 @@ class Launcher:
 
 
 def _is_deadlocked(supervisor: Supervisor) -> bool:
-    """A rank inside a collective runs no signal handler until a peer lets it out."""
+    """A rank inside a collective runs no signal handler until the collective ends."""
     world = supervisor.world
     running = [state for state in world.ranks if not state.ended]
     return len(world.overdue(time.monotonic(), _STUCK_SECONDS)) == len(running)

@@ -127,7 +127,7 @@ class LocalRanks(ABC):
 
 
 def _check_heartbeat(rank: _Rank) -> Message | None:
-    """A message if a rank has become blocked with the GIL held, or runs again. It cannot say so."""
+    """A message when a rank blocks with the GIL held, and so cannot report, or runs again."""
     now, pid, heartbeat = time.monotonic(), rank.child.pid, rank.journal.heartbeat
     frozen = False
     if pid and heartbeat == rank.heartbeat:

@@ -1,4 +1,4 @@
-"""What the operating system offers so that no process outlives a run."""
+"""Signal processes, keep them from outliving a run, and read their state from /proc."""
 
 from __future__ import annotations
 

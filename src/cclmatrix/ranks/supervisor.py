@@ -27,7 +27,7 @@ OnEvent = Callable[[int, Any], None]
 
 _TICK_SECONDS = 0.025
 _SETTLE_SECONDS = 0.25  # for the reports of one event to come in
-_ORIGIN_SECONDS = 1.0  # for the rank whose victims failed first to fail too
+_ORIGIN_SECONDS = 1.0  # for the culprit to fail, if its peers' errors arrived first
 _STATUS_SECONDS = 1.2
 _QUIET_SECONDS = 1.0  # once something is wrong, a node that has been silent for this long is lost
 _LATE_RANK_SECONDS = 5.0
@@ -115,7 +115,7 @@ class Supervisor:
                     self._on_event(rank, message["value"])
             elif self._awaited_stacks is None:
                 self.world.apply(rank, message, now)
-            elif message["type"] == "stack":  # after the verdict, we cause all other changes
+            elif message["type"] == "stack":  # any other change after the verdict is our own doing
                 self.world.apply(rank, message, now)
                 self._awaited_stacks.discard(rank)
 
@@ -165,8 +165,8 @@ class Supervisor:
         self._collect_status()
         if world.failed():
             self._step_until(self._has_an_origin, began + _ORIGIN_SECONDS - time.monotonic())
-        patience = min(self._limits.timeout, _LATE_RANK_SECONDS)
-        self._step_until(self._votes_are_in, began + patience - time.monotonic())
+        seconds = min(self._limits.timeout, _LATE_RANK_SECONDS)
+        self._step_until(self._majority_is_known, began + seconds - time.monotonic())
         self._step_until(self._origins_have_exited, _OWN_EXIT_SECONDS)
         return self._judge()
 
@@ -200,7 +200,7 @@ class Supervisor:
     def _origins_have_exited(self) -> bool:
         return self._must_end() or all(state.ended for state in blame.own_failures(self.world))
 
-    def _votes_are_in(self) -> bool:
+    def _majority_is_known(self) -> bool:
         matching = mismatch.first_mismatch(self.world)
         if matching is None or self._must_end():
             return True

@@ -1,7 +1,10 @@
-"""The parts of the pytest plugin.
+"""The parts of the pytest plugin. `pytest_plugin.py`, one folder up, holds its hooks.
 
-The pytest process (`runner`) starts a world for each marked test. Each rank (`rank`) runs that one
-test in a pytest session of its own, and sends back its reports, which `reports` merges.
+Start with `runner.py`. It runs in the pytest process, and starts a world for each test that has the
+marker (`marker.py`). Each rank runs that one test in a pytest session of its own (`rank.py`), and
+sends back its reports, which `reports.py` merges. That session gets the user's options from
+`invocation.py`, collects only its test with `collection.py`, and measures with `rank_coverage.py`.
 
-Inside a job, every pytest run also gets `shards` and `outcome_log`, with or without the marker.
+Inside a job, every pytest run also gets `shards.py` and `outcome_log.py`, with or without the
+marker.
 """

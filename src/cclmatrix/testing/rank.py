@@ -161,7 +161,7 @@ class _OneTest:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         report = (yield).get_result()
-        if call.excinfo or call.when == "teardown":  # this rank may not live to see its exit
+        if call.excinfo or call.when == "teardown":  # this rank may be killed before it exits
             self._save_coverage()
         if call.excinfo and is_peer_error(call.excinfo.value):
             self.peer_error = self.peer_error or call.excinfo.value

@@ -50,12 +50,12 @@ class RankReport:
 class MergedReports:
     def __init__(self, size: int) -> None:
         self._size = size
-        self._reports: list[RankReport] = []  # as they came, so a cause is before its effects
+        self._reports: list[RankReport] = []  # in arrival order, so causes come first
         self._world_failure: str | None = None
         self.cut_off: str | None = None  # a warning, if a skip kept other ranks from finishing
 
     def add(self, report: RankReport) -> None:
-        # A rank's subtests report before it does. Only their failures outlive its own report.
+        # A rank's subtests report before it does. Its report replaces all but their failures.
         self._reports = [
             earlier
             for earlier in self._reports
@@ -83,10 +83,10 @@ class MergedReports:
                 )
         else:
             self._world_failure = "\n".join(filter(None, [diagnosis.text, diagnosis.traceback]))
-        # One rank's skip during setup would otherwise end the test before a graver call phase.
+        # One rank's skip during setup would otherwise end the test before a worse call phase.
         calls = [each.severity for each in self._reports if each.report.when == "call"]
-        gravest = max(calls, default=0)
-        self._reports = [each for each in self._reports if not 0 < each.severity < gravest]
+        worst_call = max(calls, default=0)
+        self._reports = [each for each in self._reports if not 0 < each.severity < worst_call]
 
     @property
     def unexplained(self) -> str | None:

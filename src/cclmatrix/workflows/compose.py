@@ -38,7 +38,7 @@ class Composer:
         containers = (job.container for job in workflow.jobs if job.container)
         folders = sorted({folder for each in containers for folder in each.hashed_folders})
         self._trees = {f"tree-{number}": folder for number, folder in enumerate(folders, 1)}
-        # An override written before the lookup existed would not make it.
+        # An override from an older release does not look up the last run.
         can_look_up = not (plan.root / OVERRIDES / "inspect.yml.j2").exists()
         self._ignored_label = triggers.is_ignored_label(workflow) if can_look_up else Formula()
         self.problems: list[Problem] = []
@@ -112,7 +112,7 @@ class Composer:
         return list(dict.fromkeys(keys))
 
     def _needs_allow_start(self, job: Job, namers: dict[str, RenderedJob]) -> Formula:
-        if not self._results.plain_needs_will_do(job):
+        if not self._results.plain_needs_suffice(job):
             named = (
                 any_of([f"needs.{github_key(build)}.result != 'success'", _succeeded(namer)])
                 for build, namer in namers.items()
@@ -191,7 +191,7 @@ class Composer:
                 key=f"cclmatrix-artifact-{len(self._artifact_jobs) + 1}",
                 needs=[github_key(build_id)],
                 condition=Formula()
-                if self._results.plain_needs_will_do(build)
+                if self._results.plain_needs_suffice(build)
                 else all_of([NOT_CANCELLED, self._results.passed(build)]),
             )
         return self._artifact_jobs[build_id]

@@ -1,4 +1,4 @@
-"""Warn of settings that are valid, but that GitHub or test-infra will not run as they read."""
+"""Warn of settings that are valid, but that GitHub or test-infra will not run as one expects."""
 
 from __future__ import annotations
 

@@ -50,7 +50,7 @@ def raw_job_problems(job: RawJob, plan: Plan) -> Iterator[Problem]:
 
 
 def reports_its_status(job: RawJob) -> bool:
-    """Whether we add the output by which the gate sees through `continue-on-error`."""
+    """Whether we add an output that shows the gate a failure which `continue-on-error` hides."""
     outputs = job.keys.get("outputs")
     is_taken = isinstance(outputs, dict) and "status" in outputs
     # The rows of a `strategy` share their outputs, so the last row would hide the others.
@@ -65,7 +65,7 @@ def raw_job_condition(job: RawJob, results: Results) -> Formula:
     if "${{" in code:  # with text around it, an expression is a string and so is true
         code = code[3:-2].strip() if _EXPRESSION.fullmatch(code) else ""
     code = _in_expression(code, job, results)
-    if results.plain_needs_will_do(job):
+    if results.plain_needs_suffice(job):
         return all_of([code and f"({code})"])
     success = results.allow_start(job)
     if not any(call[1] for call in _STATUS_CALL.finditer(code)):

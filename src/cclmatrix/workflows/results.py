@@ -1,4 +1,4 @@
-"""Expressions over the results of earlier jobs, for where GitHub's plain `needs` will not do.
+"""Expressions over the results of earlier jobs, for where GitHub's plain `needs` is not enough.
 
 GitHub skips a job if any job before it was skipped, however far back. But a `once` stage must run
 although some targets were not due, and `if-needs` must run after a failure. Such a job, and every
@@ -35,7 +35,7 @@ class Results:
     def ancestors_of(self, job: AnyJob) -> list[AnyJob]:
         return self._reached(self.needs_of(job), through=lambda _: True)
 
-    def plain_needs_will_do(self, job: AnyJob) -> bool:
+    def plain_needs_suffice(self, job: AnyJob) -> bool:
         """Whether every job before this one must have passed for it to run."""
         before = self.ancestors_of(job)
         if isinstance(job, RawJob):

@@ -61,7 +61,7 @@ def launch(
 def _with_children(
     outcome: Outcome, children: Sequence[WatchedWorld], blind_spots: Sequence[str]
 ) -> Outcome:
-    """A fault among a rank's children is the cause of whatever then happened to the rank."""
+    """If a world that a rank started has failed, that is the cause of the rank's failure."""
     theirs = [child.outcome for child in children]
     outcome = replace(
         outcome,

@@ -26,7 +26,7 @@ from cclmatrix.worlds.signals import CaughtSignals
 from cclmatrix.worlds.watch_report import WatchReport, is_fault
 
 _TICK_SECONDS = 0.02
-_LAST_WORD_SECONDS = 5.0  # a diagnosis waits this long, to come after the launcher's own output
+_PRINT_DELAY_SECONDS = 5.0  # so that a diagnosis comes after the launcher's own output
 _DIAGNOSIS_SECONDS = 10.0  # past the deadline, for the worlds to say who is late
 
 
@@ -107,7 +107,7 @@ def _wait_for(
         for number in signals.ending[passed_on:]:
             passed_on += 1
             command.pass_on(number)
-        results.print_older_than(_LAST_WORD_SECONDS)
+        results.print_older_than(_PRINT_DELAY_SECONDS)
     watcher.note_exit(command.pid, code)
     return 128 - code if code < 0 else code  # as a shell gives it
 

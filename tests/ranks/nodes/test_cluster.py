@@ -91,7 +91,7 @@ def test_the_leaders_last_words_may_all_arrive_at_once(meet, status):
     first.tell_all({"type": "status", "status": status})
     first.close()
     listen_until(second, lambda: second.lost)
-    assert (second.leads, second.share_status(0, patience=1)) == (False, status)
+    assert (second.leads, second.share_status(0, seconds=1)) == (False, status)
 
 
 def test_the_odd_version_is_named(meet):

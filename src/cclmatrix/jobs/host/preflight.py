@@ -43,14 +43,14 @@ def _wait_for_gpus(job: Job, machine: LocalMachine, shell: Shell) -> list[GpuPro
     """
     if not job.gpus or not job.vendor:
         return None
-    patience = min(GPU_WAIT_SECONDS, shell.supervisor.seconds_left / 10)
-    deadline = time.monotonic() + patience
+    seconds = min(GPU_WAIT_SECONDS, shell.supervisor.seconds_left / 10)
+    deadline = time.monotonic() + seconds
     if holders := machine.gpu_processes(job.vendor, shell.env):
-        console.say(f"waiting up to {patience:.0f} s for GPU memory: {describe_holders(holders)}")
+        console.say(f"waiting up to {seconds:.0f} s for GPU memory: {describe_holders(holders)}")
     elif holders is None:
         console.say(f"{job.vendor.name}'s driver does not say whether these GPUs are in use")
     while holders and time.monotonic() < deadline:
-        time.sleep(min(_POLL_SECONDS, patience))
+        time.sleep(min(_POLL_SECONDS, seconds))
         holders = machine.gpu_processes(job.vendor, shell.env)
     if holders:
         console.warn(

@@ -41,7 +41,7 @@ Manifest = dict[str, list[int]]  # by path below the environment: size, time and
 
 
 def cache_folder(env: Mapping[str, str]) -> Path:
-    """What outlasts a checkout. Each user has their own, and pull requests' jobs another."""
+    """A folder that outlasts a checkout. Each user has one, and a second for pull requests."""
     root = Path(env.get(FOLDER_VARIABLE) or platformdirs.user_cache_path("cclmatrix"))
     untrusted = UNTRUSTED_EVENT.fullmatch(env.get("GITHUB_EVENT_NAME", ""))
     return root.absolute() / f"{'pull-requests' if untrusted else 'trusted'}-{os.getuid()}"

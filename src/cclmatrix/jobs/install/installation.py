@@ -44,7 +44,7 @@ class Installation:
         self._environment.folder.mkdir(exist_ok=True)
         self._is_unmanaged = self._job.torch.request == "unmanaged"
         self._reused = False
-        self._is_own = False  # whether the environment is ours alone, with no base in sight
+        self._is_own = False  # whether we made the environment, and it is no overlay
         self._cache: PackageCache | None = None
         self._record = InstallRecord(inputs="")
         self.python: Interpreter | None = None
@@ -238,7 +238,7 @@ class Installation:
 
     def _expose_cclmatrix(self) -> None:
         # Unmanaged scripts may replace PYTHONPATH or run an old Python. pytest would then fail to
-        # load the plugin, so it is only forced on the jobs that cannot do without it.
+        # load the plugin, so it is only loaded in the jobs that need it.
         self._environment.expose_cclmatrix(plugin=not self._is_unmanaged or bool(self._job.shard))
 
     def _use_python(self, python: Interpreter) -> None:

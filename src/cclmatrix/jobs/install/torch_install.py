@@ -64,7 +64,7 @@ def install_torch(torch: Torch, index: str, pip: Pip, wheel_tag: str = "cpu") ->
         return not installed[name].required_torch.contains(installed["torch"].version, True)
 
     if not torch.exact_version:
-        # A companion's nightly is often built a day behind torch's.
+        # A companion's nightly often needs yesterday's torch, so downgrade torch to that.
         for name in filter(conflicts, companions):
             with suppress(Unavailable):
                 newest = installed["torch"].version

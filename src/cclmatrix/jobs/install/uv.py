@@ -72,7 +72,7 @@ class Uv(Pip):
                 return self._install(options, requirements, env, "--force-reinstall" in flags)
             except _UvFailed as error:
                 self._has_failed = True
-                # With several sources, pip may do without the one that failed.
+                # With several sources, pip may not need the one that failed.
                 if only_from and (fault := network_fault(str(error))):
                     raise Transient(fault) from None
                 console.say("uv could not do it, so pip takes over")

@@ -216,7 +216,7 @@ class _Child(_Reply):
 
 
 class _Output:
-    """One command's output, shown as it comes, but for a secret that has only half arrived."""
+    """One command's output, shown as it comes. What may be a secret's start is held back."""
 
     def __init__(self, secrets: Secrets, on_output: Callable[[str], None] | None) -> None:
         self.tail = ""

@@ -80,7 +80,7 @@ def matches(pattern: str, root: Path, state: Path) -> Iterator[tuple[str, Path]]
 
 
 def wheels_before(context: RunContext) -> dict[Path, int]:
-    """Those that lie in the tree before the build, such as one that git tracks."""
+    """The wheels that are in the tree before the build, such as one that git tracks."""
     return {
         path: path.stat().st_ctime_ns
         for pattern in context.job.artifacts

@@ -77,7 +77,7 @@ def _seed(from_flag: int | None, from_env: str) -> int:
 
 
 def local_needs(plan: Plan, job: Job) -> tuple[Job, ...]:
-    """The needs that count as due here. For a `once` job, those of its most everyday events."""
+    """The needs to run here. A `once` job prefers those that run on pull requests and pushes."""
     needs = tuple(map(plan.job, job.needs))
     if not job.once:
         return needs

@@ -41,7 +41,7 @@ def why_stale(plan: Plan, context: RunContext) -> str | None:
     if differing := _differing(inputs, _inputs(context)):
         return f"{differing[0]} changed"
     sources = list_sources(plan.root, context.paths.state, follow_links=True)
-    now = _hashes(_less_outputs(plan, context, sources), sources.top)
+    now = _hashes(_without_outputs(plan, context, sources), sources.top)
     if not (differing := _differing(files, now)):
         return None
     name, more = differing[0], len(differing) - 1
@@ -60,7 +60,7 @@ def stamping(plan: Plan, context: RunContext) -> Iterator[None]:
         yield
         return
     sources = list_sources(plan.root, context.paths.state, follow_links=True)
-    before = {path: version_of(path) for path in _less_outputs(plan, context, sources)}
+    before = {path: version_of(path) for path in _without_outputs(plan, context, sources)}
     files = _hashes(before, sources.top)
     yield
     try:
@@ -79,13 +79,13 @@ def stamping(plan: Plan, context: RunContext) -> Iterator[None]:
         write_atomically(context.paths.stamp, json.dumps(stamp))
 
 
-def _less_outputs(plan: Plan, context: RunContext, sources: SourceFiles) -> set[Path]:
+def _without_outputs(plan: Plan, context: RunContext, sources: SourceFiles) -> set[Path]:
     outputs = named_outputs(plan, context.paths.state)
     return sources.tracked | (sources.untracked - outputs)
 
 
 def _inputs(context: RunContext) -> dict[str, str]:
-    """All but the sources that decides what a build makes, by the words that name it."""
+    """What decides a build's result, apart from its sources. The keys appear in messages."""
     variables, state = context.variables, context.paths.state
     inherited = {name: variables.inherited.get(name) for name in _BUILD_VARIABLES}
     inputs = {

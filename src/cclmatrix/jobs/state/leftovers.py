@@ -1,4 +1,4 @@
-"""Keep a build from handing over a file that an earlier build left in the tree.
+"""Keep a file that an earlier build left in the tree out of this build's artifacts.
 
 CI builds in a clean checkout, and a developer's tree is not clean. So what earlier builds made is
 moved out of the way first. An incremental build then links or copies it again, and a build that
@@ -83,7 +83,7 @@ def without_leftovers(plan: Plan, context: RunContext) -> Iterator[None]:
             else:
                 known[as_unicode(str(path))] = path.lstat().st_mtime_ns
         not_made = _put_back(paths.set_aside, root)
-        with suppress(OSError):  # it then stays unfinished, which is the careful reading
+        with suppress(OSError):  # it then stays unfinished, which is the safe state
             BuildOutputs(modified=known).write(paths.outputs)
 
     # Someone may have saved a new source while the earlier build ran, and this one lacked it.

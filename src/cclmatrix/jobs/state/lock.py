@@ -177,7 +177,7 @@ class Lock(Document):
     wheels: dict[Line, Sha256] = Field(default_factory=dict)  # those that `needs` built
     artifacts: dict[Name, dict[Line, Sha256]] = Field(default_factory=dict)  # all, by need
     image: Image | None = None
-    env: dict[Line, str] = Field(default_factory=dict)  # the job's own, less its secrets
+    env: dict[Line, str] = Field(default_factory=dict)  # the job's own, without its secrets
     secrets: tuple[Line, ...] = ()  # names only
     settings: dict[Line, str] = Field(default_factory=dict)  # NCCL_*, GLOO_* and the like
     hardware: Hardware
@@ -193,5 +193,5 @@ class Lock(Document):
 
 
 def read_lock(path: Path) -> Lock:
-    """Raises `BadInput`. Fields that a later version adds are passed over."""
+    """Raises `BadInput`. Fields that a later version adds are ignored."""
     return read_document(Lock, path)

@@ -19,7 +19,7 @@ from cclmatrix.records import Document, as_line, as_unicode, read_document
 
 DURATIONS_FILE = "matrix/durations.json"
 DURATIONS_REPORT = "durations.json"  # in a job's reports
-_LEAST_GRAVE_FIRST = ("passed", "skipped", "xfailed", "failed")
+_BEST_FIRST = ("passed", "skipped", "xfailed", "failed")
 _MOST_FAILURES = 50
 _MOST_SLOW_TESTS = 5
 
@@ -30,7 +30,7 @@ class Durations(Document):
 
 @dataclass(kw_only=True)
 class PytestLog:
-    """One pytest run. Under torchrun each rank logs its own, and the gravest outcome counts."""
+    """One pytest run. Under torchrun each rank logs its own, and the worst outcome counts."""
 
     arguments: str
     ranks: set[str | None]
@@ -44,9 +44,9 @@ class PytestLog:
         return [test for test, outcome in self.outcomes.items() if outcome == "failed"]
 
     def add(self, test: str, outcome: str | None, message: str) -> None:
-        if outcome in _LEAST_GRAVE_FIRST:  # a plugin may add others, such as "rerun"
+        if outcome in _BEST_FIRST:  # a plugin may add others, such as "rerun"
             old = self.outcomes.get(test, outcome)
-            self.outcomes[test] = max(old, outcome, key=_LEAST_GRAVE_FIRST.index)
+            self.outcomes[test] = max(old, outcome, key=_BEST_FIRST.index)
         if outcome == "failed":
             self.messages.setdefault(test, message)
 
@@ -63,7 +63,7 @@ class PytestLog:
         return PytestRun(
             arguments=as_line(self.arguments),
             finished=self.finished,
-            **{outcome: counts[outcome] for outcome in _LEAST_GRAVE_FIRST},
+            **{outcome: counts[outcome] for outcome in _BEST_FIRST},
             failures=tuple(
                 FailedTest(id=as_line(test), message=as_line(self.messages[test]))
                 for test in self.failed_tests[:_MOST_FAILURES]

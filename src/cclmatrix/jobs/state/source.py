@@ -38,7 +38,7 @@ def describe_source(root: Path) -> Source:
 
 @dataclass(frozen=True, kw_only=True)
 class SourceFiles:
-    """The files of a repository and its submodules, less those that git ignores."""
+    """The files of a repository and its submodules, without those that git ignores."""
 
     top: Path
     tracked: set[Path] = field(default_factory=set)

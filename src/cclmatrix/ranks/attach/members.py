@@ -28,7 +28,7 @@ class Member:
     process: AttachedProcess
     child: Child  # the process as this world sees it
     journal: Path
-    has_joined: bool = True  # False for one that the world missed, and that we looked for
+    has_joined: bool = True  # False for one that `look_for_missing` found
     has_moved_on: bool = False  # to another world
     is_stopped: bool = False
 
@@ -46,7 +46,7 @@ class AttachedRanks(LocalRanks):
         self.members: dict[int, Member] = {}
         self._list_processes = list_processes
         self._arrivals: SimpleQueue[Member] = SimpleQueue()
-        self._news = threading.Event()
+        self._wakeup = threading.Event()
         self._done_at: float | None = None
         self._descendants: list[int] = []
 
@@ -58,11 +58,11 @@ class AttachedRanks(LocalRanks):
         self._arrivals.put(member)
 
     def wake(self) -> None:
-        self._news.set()
+        self._wakeup.set()
 
     def wait(self, seconds: float) -> None:
-        self._news.wait(seconds)
-        self._news.clear()
+        self._wakeup.wait(seconds)
+        self._wakeup.clear()
 
     def poll(self) -> list[Report]:
         reports = []
@@ -110,7 +110,7 @@ class AttachedRanks(LocalRanks):
             found = dict(zip(missing, unnamed, strict=True))
         for rank in missing:
             if process := found.get(rank):
-                self._admit(_bystander(rank, process, self._logs / f"journal-{rank}"))
+                self._admit(_unjoined_member(rank, process, self._logs / f"journal-{rank}"))
 
     def end_with_descendants(self, grace: float) -> None:
         """Ranks that rank 0 has only just started would otherwise wait for it for ever."""
@@ -192,7 +192,7 @@ class AttachedRanks(LocalRanks):
             processes.send_signal(pid, signal.SIGKILL)
 
 
-def _bystander(rank: int, process: AttachedProcess, journal: Path) -> Member:
+def _unjoined_member(rank: int, process: AttachedProcess, journal: Path) -> Member:
     silent = Link(os.open(os.devnull, os.O_RDONLY))
     child = Child(name=str(rank), link=silent, pid=process.pid)
     return Member(rank=rank, process=process, child=child, journal=journal, has_joined=False)

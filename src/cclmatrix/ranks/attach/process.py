@@ -45,6 +45,6 @@ class AttachedProcess:
         elif not processes.is_running(self.pid):
             self._gone_at = self._gone_at or time.monotonic()
             if self._announced_code or time.monotonic() > self._gone_at + _PARENT_SECONDS:
-                # It announces every exit that goes through Python, so a signal is what is left.
+                # It announces every exit that goes through Python, so this was a signal.
                 announced = self._announced_code
                 self.set_exit_code(-signal.SIGKILL if announced is None else announced)

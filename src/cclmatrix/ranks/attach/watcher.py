@@ -67,7 +67,7 @@ class Watcher:
         self._listener.bind(str(self._folder / SOCKET_NAME))
         self._listener.listen(socket.SOMAXCONN)
         self._listener.setblocking(False)
-        self._new: list[Link] = []  # connected, with nothing said yet
+        self._new: list[Link] = []  # connected, but no message has arrived yet
         self._processes: dict[int, AttachedProcess] = {}
         self._worlds: list[AttachedWorld] = []
         self._open: list[AttachedWorld] = []

@@ -58,7 +58,7 @@ class WatchedWorld:
 
 
 class _CannotSee(Exception):
-    """Some ranks are out of our reach, so any verdict could be wrong."""
+    """We cannot see some ranks, so any verdict could be wrong."""
 
 
 class AttachedWorld:
@@ -202,7 +202,7 @@ def _have_met_peers(reports: list[Report]) -> bool:
 
 
 class _AttachedSupervisor(Supervisor):
-    """Shares the say over a world with the launcher that started it."""
+    """Supervises a world whose launcher may also end its ranks."""
 
     def __init__(
         self,
@@ -230,7 +230,7 @@ class _AttachedSupervisor(Supervisor):
             self._is_ending = True
             self._cluster.tell_coordinators({"type": "launcher-ending"})
         for state in self.world.ranks:
-            # After its last group is gone, a rank's exit status is the command's own business.
+            # After its last group is gone, a rank's exit status is left to the launcher.
             if state.has_left and not state.raised and not state.signal:
                 state.failed_at = None
         self._check_all_are_here()

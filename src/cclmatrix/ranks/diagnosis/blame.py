@@ -16,8 +16,8 @@ from cclmatrix.ranks.outcome import Kind
 from cclmatrix.ranks.processes import signal_name
 from cclmatrix.ranks.watch.calls import DESTROY, NEW_GROUP, RENDEZVOUS, SYNCHRONIZE, destroy_channel
 
-_NO_ORDINARY_WAIT_SECONDS = 1.0
-# NCCL's words for two ranks on one GPU, and those of nccl2, which takes its GPU from LOCAL_RANK.
+_LONG_WAIT_SECONDS = 1.0  # at the deadline, a longer wait shows who holds up the run
+# The errors for two ranks on one GPU: NCCL's, and that of nccl2, which picks the GPU by LOCAL_RANK.
 _SHARED_GPU_ERROR = re.compile(
     r"invalid usage|ncclInvalidUsage|Duplicate GPU|the same GPU|Expected tensor on cuda:"
 )
@@ -31,7 +31,7 @@ def own_failures(world: WorldState) -> list[RankState]:
 
 
 def blame_shared_gpu(world: WorldState, names: RankNames) -> Verdict | None:
-    """NCCL refuses ranks that share a GPU, and raises the same error on the innocent ones."""
+    """NCCL refuses ranks that share a GPU, but raises the same error on all other ranks."""
     if not any(s.raised and _SHARED_GPU_ERROR.search(s.raised.traceback) for s in world.ranks):
         return None
     gpus = {state.rank: state.gpu for state in world.ranks if state.gpu}
@@ -116,7 +116,7 @@ def _call_broken_by(world: WorldState, culprit: RankState) -> RankCall | None:
 def blame_deadline(world: WorldState, deadline: float, now: float, names: RankNames) -> Verdict:
     """Those that the others have waited for, or else all that are still running."""
     prefix = f"deadline of {deadline:g} s passed"
-    if waiting := world.overdue(now, min(deadline / 4, _NO_ORDINARY_WAIT_SECONDS), exactly=True):
+    if waiting := world.overdue(now, min(deadline / 4, _LONG_WAIT_SECONDS), exactly=True):
         return replace(WaitGraph(world, waiting, names).blame(prefix), kind="deadline")
     running = [state.rank for state in world.ranks if not state.ended]
     summary = f"{prefix}: {names(running)} {verb(running, 'was', 'were')} still running"
@@ -148,7 +148,7 @@ class WaitGraph:
 
     @property
     def leads_to_an_exit(self) -> bool:
-        return any(self._is_out(self._world.ranks[rank]) for rank in self._edges)
+        return any(self._is_stopped_or_gone(self._world.ranks[rank]) for rank in self._edges)
 
     def blame(self, prefix: str) -> Verdict:
         """`prefix` opens the summary of a hang."""
@@ -178,8 +178,8 @@ class WaitGraph:
         for op in ops:
             self._ops.setdefault(state.rank, op)
             peers = [world.ranks[rank] for rank in op.call.members if rank != state.rank]
-            # With everyone there, a peer that has stopped or gone since holds up the rest.
-            absent = world.absent_from(op, state) or list(filter(self._is_out, peers))
+            # If every peer has arrived, the call waits for one that has since stopped or exited.
+            absent = world.absent_from(op, state) or list(filter(self._is_stopped_or_gone, peers))
             for other in absent:
                 # A call that lacks more ranks comes later: the others wait for this one first.
                 if len(absent) < self._fewest_absent.get(other.rank, len(world.ranks)):
@@ -188,10 +188,12 @@ class WaitGraph:
                 blockers.add(other.rank)
         if not ops and world.is_victim(state):  # it failed in C++, in a call that we do not know
             behind = [other for other in world.ranks if _is_behind(other, state)]
-            blockers = {other.rank for other in behind or filter(self._is_out, world.ranks)}
+            blockers = {
+                other.rank for other in behind or filter(self._is_stopped_or_gone, world.ranks)
+            }
         return blockers
 
-    def _is_out(self, state: RankState) -> bool:
+    def _is_stopped_or_gone(self, state: RankState) -> bool:
         return state.stopped or (state.ended and not self._world.is_victim(state))
 
     def _blame_stopped(self, culprits: list[int], prefix: str) -> Verdict:
@@ -304,7 +306,7 @@ class WaitGraph:
     def _is_stray_call(self, lone: RankCall, common: RankCall) -> bool:
         """Break a tie by the ranks outside it: is `lone` a call that nobody else ever makes?
 
-        Not where they are in a barrier, which is where a rank ends up that skipped its part.
+        Never if the others are in a barrier, because a rank that skipped a call ends up there.
         """
         world = self._world
         at_common = [

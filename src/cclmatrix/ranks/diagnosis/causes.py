@@ -1,4 +1,4 @@
-"""From a symptom back to its cause: an error that was caught, or a line where ranks parted."""
+"""From a symptom back to its cause: an error that was caught, or where the ranks diverged."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def trace_back(verdict: Verdict, world: WorldState, names: RankNames) -> Verdict
         return verdict
     if found := _test_error(verdict, world, names) or _error_being_handled(verdict, world, names):
         return found
-    return _with_shared_group_note(_with_first_parting(verdict, world, names))
+    return _with_shared_group_note(_with_first_divergence(verdict, world, names))
 
 
 def _test_error(verdict: Verdict, world: WorldState, names: RankNames) -> Verdict | None:
@@ -58,7 +58,7 @@ def _test_error(verdict: Verdict, world: WorldState, names: RankNames) -> Verdic
 
 
 def _error_being_handled(verdict: Verdict, world: WorldState, names: RankNames) -> Verdict | None:
-    """An error on its way out through `finally: barrier()`, which the peers never reach."""
+    """An error that is propagating through `finally: barrier()`, which the peers never reach."""
     calls = {
         state.rank: op.call
         for state in world.ranks
@@ -94,14 +94,14 @@ def _blame_errors(
     )
 
 
-def _with_first_parting(verdict: Verdict, world: WorldState, names: RankNames) -> Verdict:
+def _with_first_divergence(verdict: Verdict, world: WorldState, names: RankNames) -> Verdict:
     """Add the first call that matched although it came from another line on the culprits.
 
-    A branch by rank is legal. So a parting is preferred that shows ranks out of step: one side's
-    line is a line that the other side calls from too, at another time.
+    A branch by rank is legal, so we prefer a call that shows ranks out of step. There, one side's
+    line is a line that the other side also calls from, at another time.
     """
     candidates = []
-    for matching in _partings(world):
+    for matching in _divergences(world):
         groups = sides({rank: op.call.path for rank, op in matching.items()})
         odd = next((side for side in groups[::-1] if set(side) <= set(verdict.culprits)), [])
         if odd and (usual := next(side for side in groups if side is not odd)):
@@ -127,10 +127,10 @@ def _with_first_parting(verdict: Verdict, world: WorldState, names: RankNames) -
     return replace(verdict, notes=(*verdict.notes, note), site=None if verdict.tie else site)
 
 
-def _partings(world: WorldState) -> list[MatchingCalls]:
-    """Calls from Python are in both matchers. Ours has the fuller description of them."""
-    known = {_first(calls).place: calls for calls in world.native_matcher.partings.values()}
-    known |= {_first(calls).place: calls for calls in world.matcher.partings.values()}
+def _divergences(world: WorldState) -> list[MatchingCalls]:
+    """Calls from Python are in both matchers. The wrappers' describes them in more detail."""
+    known = {_first(calls).place: calls for calls in world.native_matcher.divergences.values()}
+    known |= {_first(calls).place: calls for calls in world.matcher.divergences.values()}
     return sorted(known.values(), key=lambda calls: _first(calls).position)
 
 
@@ -182,11 +182,11 @@ def _out_of_order(
 ) -> Iterator[MatchingCalls]:
     """Where ranks began to make the same calls from the same lines, but in another order.
 
-    Each parting pairs one rank's line with another rank's. Lines that are merely different make
+    Each divergence pairs one rank's line with another rank's. Lines that are only different make
     chains of such pairs. The same lines in another order make a cycle.
     """
     graphs: dict[Hashable, _Pairs] = defaultdict(dict)
-    for matching in _partings(world):
+    for matching in _divergences(world):
         call = _first(matching).call
         if call.name.endswith("barrier"):  # it carries no data, so its order cannot matter
             continue

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cclmatrix.ranks.watch.calls import UNNUMBERED, Call
 
 _MOST_UNMATCHED = 100_000  # some are never matched: messages to a rank that takes any source
-_MOST_PARTINGS = 1000
+_MOST_DIVERGENCES = 1000
 
 
 class RankCall(NamedTuple):
@@ -31,7 +31,7 @@ class CallMatcher:
     def __init__(self) -> None:
         self._open: dict[Hashable, MatchingCalls] = {}
         # Calls that agree but came from different lines: the first set for each choice of lines.
-        self.partings: dict[Hashable, MatchingCalls] = {}
+        self.divergences: dict[Hashable, MatchingCalls] = {}
         self.mismatches: dict[Hashable, MatchingCalls] = {}  # in the order found
 
     def enter(self, key: Hashable, rank: int, op: RankCall) -> None:
@@ -53,14 +53,14 @@ class CallMatcher:
                 self._compare_lines(matching, call)
 
     def _compare_lines(self, matching: MatchingCalls, call: Call) -> None:
-        if call.is_message or call.name in UNNUMBERED or len(self.partings) >= _MOST_PARTINGS:
+        if call.is_message or call.name in UNNUMBERED or len(self.divergences) >= _MOST_DIVERGENCES:
             return
         path = call.path
         if any(op.call.path != path for op in matching.values()) and all(
             op.call.site for op in matching.values()
         ):
             paths = frozenset((rank, op.call.path) for rank, op in matching.items())
-            self.partings.setdefault((call.channel, call.root, paths), matching)
+            self.divergences.setdefault((call.channel, call.root, paths), matching)
 
     def withdraw(self, key: Hashable, rank: int) -> None:
         matching = self._open.get(key, {})

@@ -46,7 +46,7 @@ class RankState:
     stalls: list[Wait] = field(default_factory=list)  # in C++, or on the device
     guesses: list[Wait] = field(default_factory=list)  # stalls, if a peer turns out to be behind
     unstarted: list[RankCall] = field(default_factory=list)  # queued behind other work on the GPU
-    computed_until: float = -math.inf  # when its GPU was last known to be at such other work
+    computed_until: float = -math.inf  # when its GPU was last seen running that other work
     stalled_at: Site | None = None  # where the host was at its latest report
     queue_is_empty: bool = False  # it said so, and has issued nothing since
     gpu: GpuInUse | None = None
@@ -81,7 +81,7 @@ class RankState:
 
     @property
     def is_computing(self) -> bool:
-        """Its GPU is at other work, and has yet to start any of the calls that are queued."""
+        """Its GPU is running other work, and has not started any of the queued calls."""
         return bool(self.unstarted) and not any(wait.op.call.queued for wait in self.stalls)
 
     def has_begun(self, op: RankCall) -> bool:
@@ -139,10 +139,10 @@ class RankState:
         self.unstarted = [stalled(each) for each in calls if not each["started"]]
 
     def counted(self, wait: Wait) -> Wait | None:
-        """The wait from when it counts, or None while the rank is getting on with other work.
+        """The wait, from when the timeout runs for it. None while the rank does other work.
 
         A queued call waits from when its GPU starts it, and so does a host that is blocked on it.
-        A side thread waits only while the rest of the rank stands still.
+        A side thread waits only while the rest of the rank makes no progress.
         """
         op, since = wait
         if op.call.thread and not self.ended:

@@ -217,7 +217,7 @@ class WorldState:
         state.reached[channel] = op.position
         count = state.issued[channel] = state.issued.get(channel, 0) + 1
         # Calls are matched only if the backend's count and ours both agree: C++ can put
-        # either out of step. What a rank calls after a peer has failed it proves nothing.
+        # either out of step. Calls after a peer's failure are not compared.
         if op.call.comparable and state.broken_in is None:
             self.matcher.enter((channel, count, op.position), state.rank, op)
 
@@ -241,7 +241,7 @@ class WorldState:
             state.last_native = op if is_native else None
 
     def _add_new_group(self, state: RankState, call: Call) -> None:
-        """Torch numbers groups by counting calls, so different lists meet under one name."""
+        """Torch numbers groups by counting calls, so different lists can get one name."""
         calls = self._new_groups.setdefault(call.channel, {})
         conflicts = any(
             _groups_collide(state.rank, call, rank, op.call) for rank, op in calls.items()

@@ -92,8 +92,8 @@ def at(site: Site | None) -> str:
     return f" at {line_of(site)} in {site.function}{through}"
 
 
-def where_called(call: Call, otherwise: Site | None = None) -> str:
-    place = at(call.site or otherwise)
+def where_called(call: Call) -> str:
+    place = at(call.site)
     if call.thread is None:
         return place
     return f" in thread '{call.thread}'{',' * bool(place)}{place}"

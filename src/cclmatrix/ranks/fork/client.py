@@ -81,7 +81,7 @@ class ForkServer:
         os.mkfifo(pipe)
         link = Link(os.open(pipe, os.O_RDWR))  # so that neither end waits for the other to open
         if processes.ON_LINUX:
-            with suppress(OSError):  # over the user's quota, the default size does
+            with suppress(OSError):  # over the user's quota, the default size is enough
                 fcntl.fcntl(link, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         for log in (stdout, stderr):
             log.write_bytes(b"")
@@ -124,7 +124,7 @@ class ForkServer:
         raise NoAnswer(f"cannot {what}: no answer within {seconds:g} s")
 
     def signal(self, children: Iterable[Child], number: int, *, to_group: bool = False) -> None:
-        """The children of another server are passed over."""
+        """The children of another server are ignored."""
         names = [child.name for child in children if self._children.get(child.name) is child]
         self.link.send({"type": "signal", "names": names, "number": number, "to_group": to_group})
 

@@ -101,7 +101,7 @@ def _exit_status(program: Callable[[], None], watch: RankWatch) -> int:
 def _exit_quickly(status: int) -> NoReturn:
     """Do what a program can observe of Python's exit, and skip unloading torch.
 
-    That takes half a second a rank, and copies all the memory that the ranks share.
+    Unloading takes half a second for each rank, and copies all the memory that the ranks share.
     """
     try:
         atexit._run_exitfuncs()

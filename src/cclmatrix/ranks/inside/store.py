@@ -1,4 +1,4 @@
-"""Children that speak to a c10d store on behalf of the supervisor, which has no torch."""
+"""Child processes that use a c10d store for the supervisor, which has no torch."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def share_port(
     try:
         store = TCPStore(address, port, is_master=False, timeout=timedelta(seconds=seconds))
         # One torchrun may run several commands in turn, and its store keeps the old keys.
-        key = f"cclmatrix/port/{store.add(f'cclmatrix/ops/{task}', 1)}"
+        key = f"cclmatrix/port/{store.add(f'cclmatrix/runs/{task}', 1)}"
         if task == 0:
             store.set(key, str(own_port))
         outbox.send({"port": int(store.get(key))})

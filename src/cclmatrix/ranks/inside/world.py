@@ -42,7 +42,7 @@ class World:
             os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=self._timeout
         )
         self._prefixes = itertools.count()
-        self._meetings = itertools.count(1)
+        self._barrier_numbers = itertools.count(1)
         self._start(skew=0)
 
     def __repr__(self) -> str:
@@ -69,11 +69,11 @@ class World:
         It goes through the store, so it holds even when the backend is broken.
         """
         _drain(self.device)
-        meeting = next(self._meetings)
-        arrived, complete = f"arrived/{meeting}", f"complete/{meeting}"
+        barrier_number = next(self._barrier_numbers)
+        arrived, complete = f"arrived/{barrier_number}", f"complete/{barrier_number}"
         everyone = tuple(range(self.size))
         with RECORDER.waiting_for_peers(
-            SYNCHRONIZE, channel=SYNCHRONIZE, members=everyone, group="", position=meeting
+            SYNCHRONIZE, channel=SYNCHRONIZE, members=everyone, group="", position=barrier_number
         ):
             if self.store.add(arrived, 1) == self.size:
                 self.store.set(complete, "")
@@ -103,7 +103,7 @@ class World:
         RECORDER.before_init = before_init
 
     def send(self, event: Any) -> None:
-        """Hand a JSON value to the supervisor's `on_event`."""
+        """Send a JSON value to the supervisor's `on_event`."""
         self._outbox.send({"type": "event", "value": event})
 
     def label(self, text: str | None) -> None:

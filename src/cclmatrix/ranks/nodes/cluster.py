@@ -103,7 +103,7 @@ class Cluster:
         now = time.monotonic()
         return {index for index, link in self.links.items() if now - link.last_heard > seconds}
 
-    def share_status(self, status: int, patience: float) -> int:
+    def share_status(self, status: int, seconds: float) -> int:
         """The leader's exit status, once it has written its report.
 
         torchrun and srun may end every task as soon as one fails, so the others wait for this.
@@ -115,7 +115,7 @@ class Cluster:
                 while self.links[index].next_message(until):
                     pass
             return status
-        until = time.monotonic() + patience
+        until = time.monotonic() + seconds
         while self._status is None and (message := self.links[self.leader].next_message(until)):
             self._note(self.leader, message)
         return 1 if self._status is None else self._status

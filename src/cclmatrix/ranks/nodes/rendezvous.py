@@ -111,7 +111,7 @@ def _register(
 def _link_to_second(
     listener: socket.socket, placement: Placement, roster: list[Message | None], timeout: float
 ) -> dict[int, Link]:
-    """A world can do without these links, so waiting for them is brief and may fail."""
+    """A world also works without these links, so waiting for them is brief and may fail."""
     until = time.monotonic() + min(timeout, 5) / 2
     if placement.task == 1:
         return _accept(listener, placement, range(COORDINATORS, placement.tasks), until)[0]
@@ -129,7 +129,7 @@ def _accept(
 ) -> tuple[dict[int, Link], dict[int, Message]]:
     links: dict[int, Link] = {}
     hellos: dict[int, Message] = {}
-    unknown: dict[Link, str] = {}  # connected, with nothing said yet
+    unknown: dict[Link, str] = {}  # connected, but no message has arrived yet
     listener.setblocking(False)
     while len(links) < len(expected) and time.monotonic() < until:
         wait_for_any(unknown, 0.01)
@@ -152,7 +152,7 @@ def _accept(
 
 
 def _hello_from(link: Link) -> Message | None:
-    """None while it is still to come; empty from what is no task of ours, a health check say."""
+    """None if it has not arrived yet. Empty if the sender is not our task, as in a health check."""
     try:
         messages = link.receive(at_most=1)
     except ValueError:

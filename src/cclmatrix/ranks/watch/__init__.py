@@ -4,6 +4,14 @@ Start at `rank_watch.py`. `hooks.py` puts the wrappers of `collectives.py` and `
 torch, and they write each call through `recorder.py` to the shared `journal.py`. A thread,
 `monitor.py`, adds what no wrapper sees: calls from C++, and calls that are queued on a GPU.
 
+- What a call is: `calls.py`, `arguments.py`, `groups.py`, and `sites.py` for the user's line.
+- What the monitor reads: `flight.py` (the Flight Recorder), `device.py` and `graphs.py` (the GPU),
+  `activity.py` and `threads.py` (the process).
+- Errors: `failures.py` describes one, `suites.py` finds those that a test runner catches, and
+  `aborts.py` reports before C++ aborts. The watch's own errors go to `blind_spots.py`.
+- `torch_api.py` lists every private name of torch that we use.
+- `shake.py` and `slow_store.py` add the delays of `--shake`.
+
 Channels, positions and lanes
 -----------------------------
 Ranks do not tell each other what they call, so each works out alone a key that its peers will

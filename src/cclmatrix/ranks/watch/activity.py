@@ -1,4 +1,4 @@
-"""Whether a rank is getting anywhere, and how much memory it holds. Only changes are reported."""
+"""Whether a rank makes progress, and how much memory it holds. Only changes are reported."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MEMORY_STEP = 1.05
 
 
 class Stopwatch:
-    """For how long a value has stayed the same. None never does."""
+    """For how long a value has stayed the same. None always counts as a change."""
 
     def __init__(self) -> None:
         self._value: object = None

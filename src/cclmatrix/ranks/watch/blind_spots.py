@@ -1,4 +1,4 @@
-"""Keep the watch's own errors away from the script, and tell the supervisor what they cost."""
+"""Keep the watch's own errors away from the script, and report which checks they disable."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from cclmatrix.ranks.link import Message, Outbox
 
 
 class BlindSpots:
-    """The first problem of each part of the watch. Some arise before there is anyone to tell."""
+    """The first problem of each part of the watch. Some arise before a supervisor is connected."""
 
     def __init__(self) -> None:
         self.found: dict[str, str] = {}  # by what the watch cannot do

@@ -41,7 +41,7 @@ class Groups:
         return self._channel(name, members)
 
     def can_follow(self, rank: int, size: int) -> bool:
-        """A script may leave the last ranks out of a world. If it renumbers them, we are lost."""
+        """A script may leave the last ranks out of a world, but must not renumber its ranks."""
         return rank == self._rank and size <= self._size
 
     def known(self, group: Any) -> Group | None:

@@ -1,4 +1,4 @@
-"""Put the wrappers into torch as it is imported, before anything can take a name from it."""
+"""Put the wrappers into torch as it is imported, before other code imports its functions."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _wrap(c10d: ModuleType) -> None:
 
 
 def _hide_from_compiler(_: ModuleType) -> None:
-    """torch.compile passes over torch.distributed's frames, and should pass over ours."""
+    """torch.compile skips torch.distributed's frames, and should skip ours too."""
     if skip := torch_api.find(torch_api.SKIP_IN_COMPILER):
         skip(__package__)
 

@@ -42,16 +42,17 @@ class Monitor:
         self._recorder = recorder
         self._outbox = outbox
         self._ring = ring
-        self._stall_seconds = min(timeout / 2, 5)  # before a stall is looked into
+        self._stall_seconds = min(timeout / 2, 5)  # before a stall is inspected
         self._activity = Activity(outbox)
         self._before_abort: BeforeAbort | None = None
         self._status_requests, self._status_sent_at = 0, -math.inf
         self._host, self._devices = Stopwatch(), Stopwatch()
         self._queues: dict[tuple[str, str], Stopwatch] = defaultdict(Stopwatch)  # by group
-        self._looked_at = 0.0  # when a stall was last looked into
+        self._looked_at = 0.0  # when a stall was last inspected
         self._next_look: float | None = None  # while there are calls on the device
-        self._has_reported = False  # calls that the supervisor takes for stalled
-        self._excused_at: dict[tuple[str, int], float] = {}  # when a queued call last did not count
+        self._has_reported = False  # whether the supervisor was told of stalled calls
+        # For each queued call, the last time at which it did not yet count as waiting.
+        self._not_waiting_at: dict[tuple[str, int], float] = {}
         self._history_due = monotonic() + 2
         self._reported_up_to: dict[str, int] = {}  # by channel
         self._running = True
@@ -188,7 +189,7 @@ class Monitor:
         for entry in entries:
             call = entry.call
             if entry.created > self._recorder.peer_failed_at:
-                continue  # what a rank calls after a peer has failed proves nothing
+                continue  # calls after a peer's failure may differ, and are not compared
             if call.comparable and entry.sequence > self._reported_up_to.get(call.channel, 0):
                 self._reported_up_to[call.channel] = entry.sequence
                 news.setdefault(call, []).append((entry.sequence, entry.position))
@@ -249,7 +250,7 @@ class Monitor:
         # A started call holds up the calls behind it on its stream, whatever their channel.
         is_held_up = any(not entry.started and _place(entry) not in unwaited for entry in pending)
         oldest = {entry.call.channel: entry for entry in reversed(pending)}
-        excused_at = {}
+        not_waiting_at = {}
         for entry in sorted(oldest.values(), key=lambda entry: entry.created):
             counts = entry.call.channel in waited_for or (is_held_up and not entry.call.is_message)
             if not entry.call.queued:
@@ -257,17 +258,17 @@ class Monitor:
                     calls.append(_stalled(entry.call, entry.position, self._host.seconds))
                 continue
             place = _place(entry)
-            excused_at[place] = (
-                self._excused_at.get(place, 0.0) if counts and entry.started else now
+            not_waiting_at[place] = (
+                self._not_waiting_at.get(place, 0.0) if counts and entry.started else now
             )
             seconds = min(
-                now - excused_at[place],
+                now - not_waiting_at[place],
                 wall_clock() - entry.created,
                 self._queues[entry.status_key].seconds,
             )
             if counts or not entry.started:
                 calls.append(_stalled(entry.call, entry.position, seconds, started=entry.started))
-        self._excused_at = excused_at
+        self._not_waiting_at = not_waiting_at
         return calls
 
     def _unrecorded_wait(self, lane: BackendLane, recorded: set[str]) -> float:

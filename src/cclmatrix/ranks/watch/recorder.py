@@ -31,7 +31,7 @@ Unwaited = tuple[int, tuple[tuple[str, int], ...]]
 
 
 class Recorder:
-    """There is one to a process. The wrappers only pass calls on until it is `active`."""
+    """Each process has one. The wrappers only pass calls on until it is `active`."""
 
     c10d: Any = None  # torch.distributed.distributed_c10d
     groups: Groups
@@ -87,7 +87,7 @@ class Recorder:
         """Add the line, thread and `except` block from which the current thread makes a call."""
         ident, error = threading.get_ident(), sys.exc_info()[1]
         thread = threads.side_thread(ident)
-        if error and is_peer_error(error):  # what it calls now proves nothing
+        if error and is_peer_error(error):  # its calls may now differ, through no fault of its own
             self.note_peer_error()
             changes["comparable"] = False
         elif isinstance(error, Exception):

@@ -68,12 +68,12 @@ class _Shaker:
     def delay_call(self) -> None:
         number = next(self._calls)
         if number < _EARLY_CALLS or number % (number // _EARLY_CALLS * 2) == 0:
-            chance, c10d = self._chance(f"call {number}"), self._c10d
-            if c10d.is_initialized() and chance.randrange(c10d.get_world_size()) == c10d.get_rank():
-                sleep(chance.uniform(0, _CALL_SECONDS))
+            rng, c10d = self._random_for(f"call {number}"), self._c10d
+            if c10d.is_initialized() and rng.randrange(c10d.get_world_size()) == c10d.get_rank():
+                sleep(rng.uniform(0, _CALL_SECONDS))
 
     def delay_slow_rank(self) -> None:
-        """Delaying another one would close the gap that the group's creation opened."""
+        """Delay the rank that connected last. Delaying another one would let it catch up."""
         if self._c10d.is_initialized() and self._c10d.get_rank() == self._slow_rank:
             sleep(_GROUP_SECONDS)
 
@@ -86,9 +86,9 @@ class _Shaker:
             call = signature.bind(*args, **kwargs)
             given = call.arguments
             members = given["global_ranks_in_group"]  # empty for the default group
-            chance = self._chance(f"group {given['group_name']}")
+            rng = self._random_for(f"group {given['group_name']}")
             everyone = members or range(given["group_size"])
-            fastest_first = chance.sample(everyone, len(everyone))
+            fastest_first = rng.sample(everyone, len(everyone))
             self._slow_rank = fastest_first[-1]
             # Gloo connects here, and then leaves the store alone. The others use it from their
             # own threads, and so do programs with the default group's.
@@ -111,5 +111,5 @@ class _Shaker:
     def _backends(self, backend: str) -> list[str]:
         return list(self._c10d.BackendConfig(backend).get_device_backend_map().values())
 
-    def _chance(self, event: str) -> random.Random:
+    def _random_for(self, event: str) -> random.Random:
         return random.Random(f"{self._seed} {event}")  # not the program's own generator

@@ -47,7 +47,7 @@ class Site(NamedTuple):
 
     @property
     def path(self) -> tuple[tuple[str, int], ...]:
-        """Equal for two ranks that came to a call in the same way."""
+        """Equal for two ranks that reached a call through the same lines."""
         return tuple([(each.file, each.line) for each in (self, *self.callers)])
 
     def is_line_of(self, other: Site | None) -> bool:
@@ -92,7 +92,7 @@ def users_site(innermost_first: Iterable[Frame]) -> Site | None:
 
 
 def library_call(innermost_first: Sequence[Frame]) -> str | None:
-    """The outermost function with a telling name; and the innermost too, if they are far apart."""
+    """The outermost function with a meaningful name, and also the innermost if far from it."""
     named = []
     for file, _, name in reversed(innermost_first):
         if file.endswith(_C10D_FILES) or _OUR_FILE.match(file):

@@ -1,8 +1,8 @@
 """Every private name of torch that cclmatrix uses, and what it knows of torch's own backends.
 
 Torch may rename these in any release. `find` then returns None and reports a blind spot, and the
-caller does without. tests/ranks/watch/test_torch_api.py checks each name against the real torch.
-Nothing here imports torch: the watch is installed while torch is still being imported.
+caller continues without it. tests/ranks/watch/test_torch_api.py checks each name against the real
+torch. Nothing here imports torch: the watch is installed while torch is still being imported.
 """
 
 from __future__ import annotations
