@@ -8,7 +8,8 @@ import click
 
 from cclmatrix.jobs.state.options import MAX_SEED, RunOptions
 
-_NEW_SEED = -1
+_SEED = click.IntRange(0, MAX_SEED)
+_NEW_SEED = "new"
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
@@ -32,7 +33,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--share-gpus", is_flag=True, help="Keep CI's ranks, and let several use one GPU.")
 @click.option(
     "--seed",
-    type=click.IntRange(0, MAX_SEED),
+    type=_SEED,
     metavar="N",
     help="The smoke suite's seed; by default a new one, which the lock records.",
 )
@@ -45,7 +46,6 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 )
 @click.option(
     "--shake",
-    type=click.IntRange(_NEW_SEED, MAX_SEED),
     is_flag=False,
     flag_value=_NEW_SEED,
     metavar="[SEED]",
@@ -74,7 +74,7 @@ def command(
     share_gpus: bool,
     seed: int | None,
     repeat: int,
-    shake: int | None,
+    shake: str | None,
     artifacts: Path | None,
     results: Path | None,
 ) -> str | None:
@@ -100,7 +100,7 @@ def command(
         refresh=refresh,
         ranks=ranks,
         share_gpus=share_gpus,
-        seed=seed if shake in (None, _NEW_SEED) else shake,
+        seed=seed if shake in (None, _NEW_SEED) else _SEED(shake),
         shake=shake is not None,
         repeat=repeat,
         artifacts=artifacts,
