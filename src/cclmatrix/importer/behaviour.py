@@ -22,7 +22,7 @@ from cclmatrix.importer.steps import CONTAINER_SHELL, HOST_SHELL, action_of, tit
 from cclmatrix.matrix.plan import SCRIPTS_STEP, GitHubValue, Job, Script
 from cclmatrix.matrix.testinfra import DEFAULT_IMAGE
 
-# The translation itself says what becomes of these.
+# Not compared: the translation reports what becomes of these.
 _TRANSLATED_ACTIONS = re.compile(r"actions/(checkout|setup-python|(up|down)load-artifact)$")
 _PASSED_INPUTS = {
     "use-custom-docker-registry": "true",
@@ -42,7 +42,7 @@ class Command:
     action: str  # the action, or the script's shell
     text: str
     folder: str
-    runs: tuple[bool | None, bool | None]  # while all is well, and after a failure
+    runs: tuple[bool | None, bool | None]  # before any failure, and after one
     limits: tuple[str, str]  # continue-on-error, and its timeout in minutes
     env: dict[str, str]
 

@@ -1,4 +1,4 @@
-"""The self-check: hold the generated workflow against the old one, in each sample run."""
+"""The self-check: compare the generated workflow with the old one, in each sample run."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from cclmatrix.importer.behaviour import (
     old_behaviour,
     with_row,
 )
-from cclmatrix.importer.drafts import USES_THE_TOKEN, may_use_the_token
+from cclmatrix.importer.drafts import may_use_the_token
+from cclmatrix.importer.machines import USES_THE_TOKEN
 from cclmatrix.importer.model import OldJob, OldWorkflow, events_of, jobs_of, static_rows
 from cclmatrix.importer.rewrite import Data, Keys, listed, mapping, text_of
 from cclmatrix.importer.rows import RowFinder
@@ -70,11 +71,10 @@ class Comparison:
     def _when_differs(
         self, run: SampleRun, new_jobs: dict[str, Keys]
     ) -> Iterator[tuple[str, BehaviourChange]]:
-        """Also with each answer that a raw job may give, and after each job's failure."""
+        """Compare which jobs run: also for other outputs of raw jobs, and after failures."""
         old_jobs = {key: job.keys for key, job in self.old.jobs.items()}
-        answers = ["true", "false"] * any("outputs" in old_jobs[key] for key in self.raw_jobs) or [
-            ""
-        ]
+        has_outputs = any("outputs" in old_jobs[key] for key in self.raw_jobs)
+        answers = ["true", "false"] if has_outputs else [""]
         awaited = {need for job in self.old.jobs.values() for need in job.needs}
         awaited -= self.finder.computed_jobs
         failures = [
@@ -100,23 +100,11 @@ class Comparison:
                 if None in (before, after) or before == after or not self._new_keys(key):
                     continue
                 now = "now runs" if after else "no longer runs"
-                if failed:
-                    yield (
-                        key,
-                        BehaviourChange(
-                            f"it {now} after '{failed}' fails",
-                            is_serious=key in self.stage_jobs and not run.from_a_fork,
-                        )
-                        if not run.from_a_fork
-                        else BehaviourChange(f"it {now} for\0{run.title}"),
-                    )
+                if failed and not run.from_a_fork:
+                    text, is_serious = f"it {now} after '{failed}' fails", key in self.stage_jobs
                 else:
-                    yield (
-                        key,
-                        BehaviourChange(
-                            f"it {now} for\0{run.title}", is_serious=not run.from_a_fork
-                        ),
-                    )
+                    text, is_serious = f"it {now} for\0{run.title}", not run.from_a_fork
+                yield key, BehaviourChange(text, is_serious=is_serious)
 
     def _rows(self, job: OldJob, run: SampleRun) -> list[Keys] | None:
         return static_rows(self.finder.as_in(run, job))
@@ -202,7 +190,7 @@ class Comparison:
             )
             if (
                 before != after
-                and run.event not in ("workflow_call",)
+                and run.event != "workflow_call"
                 and not run.title.startswith(("a ", "schedule in"))
             ):
                 kind = run.title if run.event == "push" else run.event
@@ -299,11 +287,11 @@ def _compared(old: Behaviour, new: Behaviour, job: Keys) -> Iterator[BehaviourCh
                 )
         for name in after_step.env.keys() - before_step.env.keys():
             if secret := re.search(r"secrets\.(\w+)", after_step.env[name]):
-                readers = (
-                    f"secrets.{secret[1]}" in c.text or after_step.env[name] in c.env.values()
-                    for c in [before_step]
+                saw_it_before = (
+                    f"secrets.{secret[1]}" in before_step.text
+                    or after_step.env[name] in before_step.env.values()
                 )
-                if not any(readers) and before_step.action != "test-infra":
+                if not saw_it_before and before_step.action != "test-infra":
                     yield BehaviourChange(f"every script now sees the secret\0{secret[1].upper()}")
 
 
@@ -336,7 +324,7 @@ def _grants(job: Keys, new: dict[str, str] | None) -> Iterator[BehaviourChange]:
 
 
 def _joined(differences: Mapping[BehaviourChange, None]) -> list[BehaviourChange]:
-    """Those that differ only after a NUL become one, with a list."""
+    """Merge the changes whose texts are equal up to a NUL, and list their endings."""
     endings: dict[tuple[str, bool], list[str]] = {}
     for each in differences:
         start, _, end = each.text.partition("\0")

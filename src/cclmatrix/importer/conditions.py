@@ -16,7 +16,8 @@ from cclmatrix.importer.rewrite import (
     text_of,
 )
 
-_FINISHED = [
+# The ways to say that a job or a step runs whether or not those before it have failed.
+UNCONDITIONAL = [
     parse_expression(s)
     for s in ("always()", "!cancelled()", "success() || failure()", "failure() || success()")
 ]
@@ -36,7 +37,7 @@ def condition_keys(condition: Tree, needs: Collection[str], events: Keys) -> Key
     for part in parts:
         if part in _FAILED and rewrite.calls(condition):
             keys["if-needs"] = "failed"
-        elif part in _FINISHED or part in _NONE_FAILED:
+        elif part in UNCONDITIONAL or part in _NONE_FAILED:
             if part in _NONE_FAILED:
                 results = (rewrite.lookup("needs", need, "result") for need in needs)
                 tests += (

@@ -11,7 +11,13 @@ from cclmatrix.gha.model import is_hosted
 from cclmatrix.gha.scopes import ID_TOKEN, SCOPES, TOO_NEW_TO_SPELL_OUT, WHOLE_FORMS
 from cclmatrix.importer import rewrite
 from cclmatrix.importer.conditions import condition_keys
-from cclmatrix.importer.machines import RowMachine, executor_of, machine_of, uses_accelerator
+from cclmatrix.importer.machines import (
+    USES_THE_TOKEN,
+    RowMachine,
+    executor_of,
+    machine_of,
+    uses_accelerator,
+)
 from cclmatrix.importer.rewrite import (
     Data,
     Keys,
@@ -41,40 +47,17 @@ from cclmatrix.workflows.limits import MAX_HOSTED_MINUTES
 
 # GitHub's limit for a job that sets none, and test-infra's.
 DEFAULT_MINUTES = {"plain": 360, "test-infra-v2": 30, "test-infra-v3": 30}
-USES_THE_TOKEN = re.compile(r"github\.token|secrets\.GITHUB_TOKEN", re.IGNORECASE)
 
 _JOB_KEYS = {
     *("name", "needs", "if", "strategy", "permissions", "runs-on", "container", "env", "defaults"),
-    *(
-        "steps",
-        "timeout-minutes",
-        "continue-on-error",
-        "environment",
-        "outputs",
-        "uses",
-        "with",
-        "secrets",
-    ),
+    *("steps", "timeout-minutes", "continue-on-error", "environment", "outputs", "uses", "with"),
+    "secrets",
 }
 # The inputs of test-infra for which the matrix has a key of its own.
 _TRANSLATED_INPUTS = {
-    *(
-        "runner",
-        "docker-image",
-        "gpu-arch-type",
-        "gpu-arch-version",
-        "job-name",
-        "script",
-        "timeout",
-    ),
-    *(
-        "secrets-env",
-        "submodules",
-        "fetch-depth",
-        "continue-on-error",
-        "upload-artifact",
-        "download-artifact",
-    ),
+    *("runner", "docker-image", "gpu-arch-type", "gpu-arch-version", "job-name", "script"),
+    *("timeout", "secrets-env", "submodules", "fetch-depth", "continue-on-error"),
+    *("upload-artifact", "download-artifact"),
 }
 _READS_NO_VARIABLE = re.compile(r"actions/(checkout|cache|(up|down)load-artifact|setup-python)")
 _RUNS_RANKS = re.compile(r"torchrun|torch\.distributed|accelerate launch|\bdeepspeed ")
@@ -323,7 +306,7 @@ def publishes(job: Keys) -> bool:
 
 
 def may_use_the_token(step: Keys) -> bool:
-    """An action gets it without being given it."""
+    """Any action can read the token, even if no input passes it."""
     return bool(re.match(r"(?!actions/(checkout|setup-|cache|\w+-artifact)).", action_of(step)))
 
 
@@ -346,7 +329,7 @@ def _copy(upload: Transfer, folder: str) -> str:
 
 
 def _aliases(rows: list[OldRow], machines: list[RowMachine]) -> dict[str, str]:
-    """The matrix keys that hold just what a variable of every job holds."""
+    """The matrix keys whose values every job already has in a CCL_ variable."""
     held = {
         "CCL_TOOLKIT_VERSION": [
             m.target.get("cuda") or m.target.get("rocm") or "" for m in machines
@@ -394,7 +377,7 @@ def used_grants(job: Keys, raw_steps: Collection[Keys]) -> dict[str, str]:
         and not (isinstance(block, str) and scope in TOO_NEW_TO_SPELL_OUT)
         and (may_ask if scope == ID_TOKEN else may_use)
     }
-    # The checkout's grant is derived. Said by itself, it means that the token is only for reading.
+    # The checkout's grant is derived. We state it only alone, to say that the token only reads.
     return {s: level for s, level in used.items() if (s, level) != ("contents", "read")} or used
 
 
@@ -419,7 +402,7 @@ def _advice(scripts: str) -> str | None:
 
 
 def with_constants(row: OldRow, index: int, total: int, declared: Collection[str]) -> OldRow:
-    """The row with `strategy`, put in, and with nothing for an input or a need that it lacks."""
+    """Replace `strategy.*` by its value, and an undeclared input or need by null."""
     position = {} if row.why_unknown else {"job-index": index, "job-total": total}
     names = {name.lower() for name in declared}
 

@@ -64,7 +64,7 @@ _ALL_DEVICES = {
     INTEL: (r"--device[= ]+/dev/dri/?(:/dev/dri)?",),
 }
 _SHM_SIZE = re.compile(r"""--shm-size[= ]+["']?([1-9]\d*[mg])b?["']?(?!\S)""", re.I)
-_OWN_TOKEN = re.compile(r"secrets\.GITHUB_TOKEN|github\.token", re.I)
+USES_THE_TOKEN = re.compile(r"secrets\.GITHUB_TOKEN|github\.token", re.I)
 
 
 @dataclass(kw_only=True)
@@ -87,7 +87,7 @@ def executor_of(job: Keys) -> str | None:
 
 
 def uses_accelerator(job: Keys) -> bool:
-    """By the words in the job, so that no row need be known."""
+    """Judged by the words in the job, so its rows need not be known."""
     inputs = mapping(job.get("with"))
     places = [
         job.get("runs-on"),
@@ -111,7 +111,7 @@ def uses_accelerator(job: Keys) -> bool:
 
 
 def machine_of(job: Keys, usually: Replace) -> RowMachine:
-    """`job` has its row put in. `usually` gives inputs and variables their default values."""
+    """`job` already has its row's values. `usually` gives inputs and variables their defaults."""
     executor = executor_of(job)
     if executor == "plain":
         return _plain_machine(job, usually)
@@ -174,7 +174,7 @@ def _read_container(
 ) -> None:
     machine.env = mapping(container.get("env"))
     password = text_of(mapping(container.get("credentials")).get("password"))
-    by_own_token = _OWN_TOKEN.search(password) and text_of(container.get("image")).startswith(
+    by_own_token = USES_THE_TOKEN.search(password) and text_of(container.get("image")).startswith(
         "ghcr.io/"
     )
     settings = {key: container.get(key) for key in ("image", "options", "volumes", "ports")}

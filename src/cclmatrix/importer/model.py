@@ -1,4 +1,4 @@
-"""An old workflow and its jobs as plain data, and the small questions that are asked of them."""
+"""An old workflow and its jobs as plain data, and small helpers that read them."""
 
 from __future__ import annotations
 

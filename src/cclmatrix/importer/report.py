@@ -120,7 +120,7 @@ def every_job(
 
 
 def as_json(reports: Sequence[JobReport], common: Sequence[str]) -> str:
-    """`reason` tells the whole story: for an imported job, that is what differs."""
+    """`reason` includes the differences, so it is also set for an imported job."""
     jobs = [
         {**asdict(each), "reason": "; ".join(filter(None, [each.reason, *each.differences]))}
         for each in reports

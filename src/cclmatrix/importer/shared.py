@@ -22,7 +22,7 @@ _FILE_SETTINGS = {
     "fork-schedules": "run",
 }
 _MACHINE_KEYS = ("runner", "cuda", "rocm", "python", "container", "torch", "backend")
-_SAYS_NOTHING = {"self-hosted", "linux", "x64", "x86-64", "gpu", "ci", "runner"}
+_GENERIC_LABELS = {"self-hosted", "linux", "x64", "x86-64", "gpu", "ci", "runner"}
 _LONGEST_NAME = 30
 
 
@@ -51,9 +51,9 @@ class RunnerNames:
             slug(text_of(word))
             for word in [*listed(runner.get("group")), *listed(runner.get("labels"))]
         ]
-        parts = [p for word in words if word not in _SAYS_NOTHING for p in word.split("-")]
+        parts = [p for word in words if word not in _GENERIC_LABELS for p in word.split("-")]
         parts = list(
-            dict.fromkeys(part for part in parts if part not in _SAYS_NOTHING or len(words) == 1)
+            dict.fromkeys(part for part in parts if part not in _GENERIC_LABELS or len(words) == 1)
         )
         while len(parts) > 1 and len("-".join(parts)) > _LONGEST_NAME:
             del parts[0]

@@ -1,7 +1,7 @@
 """Sort a job's steps into the checkout, scripts that run anywhere, and steps that need GitHub.
 
-A stage runs `first`, the checkout, `before`, its scripts and then `after`. So the longest unbroken
-row of scripts becomes the stage's own, and the steps around it stay raw, in their old order.
+A stage runs `first`, the checkout, `before`, its scripts and then `after`. So one unbroken run of
+scripts becomes the stage's own, preferably the one with the tests. The steps around it stay raw.
 """
 
 from __future__ import annotations
@@ -10,8 +10,8 @@ import itertools
 import re
 from dataclasses import dataclass, field
 
-from cclmatrix.expressions.syntax import parse_expression
 from cclmatrix.importer import rewrite
+from cclmatrix.importer.conditions import UNCONDITIONAL
 from cclmatrix.importer.rewrite import Keys, NotImportable, condition_of, mapping, text_of
 from cclmatrix.importer.rows import OldRow
 from cclmatrix.importer.source import WHOLE_ACTION
@@ -30,7 +30,7 @@ _WORKSPACE = (
     r"\$\{?(?:GITHUB|RUNNER)_WORKSPACE(?::\?)?\}?|/__w\S*"
     r"|\$\{\{ *(?:github|runner)\.workspace *\}\}"
 )
-# Upkeep of a runner. On a developer's machine it would delete their work, or end their programs.
+# Commands that clean a runner. Locally they would delete a developer's work, or end their programs.
 _CLEANS_UP = re.compile(
     "|".join(
         [
@@ -55,10 +55,6 @@ _IS_SETUP = re.compile(
 _CHECKOUT_KEYS = ("fetch-depth", "submodules", "lfs")
 _HARMLESS_CHECKOUT_KEYS = ("persist-credentials", "show-progress", "set-safe-directory")
 _PYTHON = re.compile(r"3\.[1-9]\d(\.\d+)?t?")
-_ALWAYS = [
-    parse_expression(s)
-    for s in ("always()", "!cancelled()", "success() || failure()", "failure() || success()")
-]
 
 
 @dataclass(kw_only=True)
@@ -299,7 +295,7 @@ def _script(step: Keys, row: OldRow, variables: RowVariables, default_shell: str
 
 
 def _with_whole_actions(steps: list[Keys]) -> list[Keys]:
-    """Where all the steps of an inlined action are still together, `uses` says it shorter."""
+    """Where all the steps of an inlined action are still together, `uses` is shorter."""
     result: list[Keys] = []
     for action, group in itertools.groupby(steps, lambda step: step.get(WHOLE_ACTION)):
         inner = [{k: v for k, v in step.items() if k != WHOLE_ACTION} for step in group]
@@ -320,7 +316,7 @@ def _by_phase(scripts: list[Keys]) -> Keys:
 
     def is_always(script: Keys) -> bool:
         parts = rewrite.operands(condition_of(script), "&&")
-        return all(part in _ALWAYS for part in parts)
+        return all(part in UNCONDITIONAL for part in parts)
 
     count = len(list(itertools.takewhile(is_always, reversed(scripts[1:]))))
     run, always = scripts[: len(scripts) - count], scripts[len(scripts) - count :]

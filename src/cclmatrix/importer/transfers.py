@@ -1,4 +1,4 @@
-"""Find which job's upload each download gets, and which of those the matrix can hand over itself.
+"""Find which job's upload each download gets, and which of those can become `artifacts`.
 
 The rest keep their old steps or inputs, and so their old names, and work on GitHub only.
 """
@@ -40,7 +40,7 @@ class Transfer:
 
     @property
     def copy_command(self) -> str:
-        """For an upload: copies what it handed over to the folder `{}`."""
+        """For an upload: copies its files to the folder `{}`."""
         if self.step is None or re.search(r"[*?\[]|\.\w+$", self.path):
             return 'cp -a "$CCL_ARTIFACTS"/. {}'
         # A folder arrives under its own name, where GitHub gives only what is in it.
@@ -59,9 +59,8 @@ class ArtifactTransfers:
         self._read_unseen = read_unseen
         self.uploads = [t for row in steps for t in _transfers(row, steps[row], "upload")]
         self.downloads = [t for row in steps for t in _transfers(row, steps[row], "download")]
-        self.sources: dict[
-            OldRow, tuple[Transfer, Transfer]
-        ] = {}  # a row's download, and its upload
+        # For each row: its download, and the upload that it gets.
+        self.sources: dict[OldRow, tuple[Transfer, Transfer]] = {}
         for key in stages:
             rows = [row for row in steps if row.job.key == key]
             found = {row: pair for row in rows if (pair := self._source(row, stages))}

@@ -120,7 +120,7 @@ class Translator:
             rows, [key for key in rows if key not in kept], self.finder.computed_jobs
         )
         steps = {row: self._reader.steps(row.keys) for each in rows.values() for row in each}
-        while True:  # a job that stays raw changes what the others can hand over
+        while True:  # a job that stays raw changes which uploads can be `artifacts`
             transfers = ArtifactTransfers(
                 steps, rows.keys() - kept.keys(), self._read_unseen(steps)
             )
@@ -165,7 +165,7 @@ class Translator:
         return {}
 
     def _read_unseen(self, steps: Mapping[OldRow, list[Keys]]) -> set[str]:
-        """The jobs whose uploads something that we cannot look into may fetch by name."""
+        """The jobs whose uploads a step or workflow that we cannot read may fetch by name."""
         if "workflow_call" in self.events:
             return set(self.old.jobs)
         found = [

@@ -201,7 +201,7 @@ class RowVariables:
         # One of a script's own variables cannot read another.
         own = knowing({("env", name.lower()): value for name, value in own_env.items()})
         value = text_of(rewritten(self.for_script(rewrite.joined([tree])), own))
-        name = _free(_name_for(tree), value, {**self.env, **own_env})
+        name = _unused_name(_name_for(tree), value, {**self.env, **own_env})
         own_env[name] = value
         return name
 
@@ -212,7 +212,7 @@ class RowVariables:
             if same and not self._is_assigned(declared) and declared not in self._step_names:
                 return declared
         value = self._row.bound(written)
-        name = _free(name or _name_for(tree), value, self.env)
+        name = _unused_name(name or _name_for(tree), value, self.env)
         self.env[name] = value
         return name
 
@@ -249,15 +249,18 @@ class RowVariables:
     def _lowered(self, tree: Tree, sees: Callable[[Tree], bool]) -> Tree:
         if sees(tree):
             return tree
-        is_the_rows = self._is_the_rows(tree)
+        reads_only_the_row = self._reads_only_the_row(tree)
         if isinstance(tree, Operation) and (
-            self.changes_during_the_job(tree) or (sees is _is_not_the_matrix and not is_the_rows)
+            self.changes_during_the_job(tree)
+            or (sees is _is_not_the_matrix and not reads_only_the_row)
         ):
             if tree.name in ("&&", "!") and len(tree.arguments) > 1:
                 tests = (self._condition(part, sees) for part in tree.arguments[:-1])
                 return Operation(tree.name, (*tests, self._lowered(tree.arguments[-1], sees)))
             return Operation(tree.name, tuple(self._lowered(part, sees) for part in tree.arguments))
-        if self.changes_during_the_job(tree) or (sees is _is_not_the_matrix and not is_the_rows):
+        if self.changes_during_the_job(tree) or (
+            sees is _is_not_the_matrix and not reads_only_the_row
+        ):
             return transformed(tree, self._row.matrix)
         if (
             any(not isinstance(self._row_value(row, tree), str | None) for row in self.rows)
@@ -273,11 +276,11 @@ class RowVariables:
             return Operation(
                 tree.name, tuple(self._condition(part, sees) for part in tree.arguments)
             )
-        is_the_rows = self._is_the_rows(tree)
+        reads_only_the_row = self._reads_only_the_row(tree)
         looked_up = [
             part for part in getattr(tree, "arguments", [tree]) if not isinstance(part, Constant)
         ]
-        compares_text = is_the_rows and all(
+        compares_text = reads_only_the_row and all(
             isinstance(part, Lookup) and isinstance(self._row_value(row, part), str | None)
             for part in looked_up
             for row in self.rows
@@ -285,7 +288,7 @@ class RowVariables:
         if (
             compares_text
             or self.changes_during_the_job(tree)
-            or (sees is _is_not_the_matrix and not is_the_rows)
+            or (sees is _is_not_the_matrix and not reads_only_the_row)
         ):
             if isinstance(tree, Lookup):
                 return self._lowered(tree, sees)
@@ -303,7 +306,7 @@ class RowVariables:
             lookup("env", self._job_variable(answer, f"IF_{_name_for(tree)}")), "true"
         )
 
-    def _is_the_rows(self, tree: Tree) -> bool:
+    def _reads_only_the_row(self, tree: Tree) -> bool:
         return not self._row.why_unknown and all(path[0] == "matrix" for path in paths_in(tree))
 
     def _row_value(self, row: OldRow, tree: Tree) -> Data:
@@ -368,6 +371,6 @@ def _variable_name(path: KeyPath) -> str:
     return re.sub(r"\W", "_", prefix + "_".join(words), flags=re.ASCII).upper()
 
 
-def _free(name: str, value: Data, env: Keys) -> str:
+def _unused_name(name: str, value: Data, env: Keys) -> str:
     names = (name if number == 1 else f"{name}_{number}" for number in range(1, len(env) + 2))
     return next(each for each in names if each not in env or env[each] == value)
