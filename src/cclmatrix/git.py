@@ -55,6 +55,13 @@ def head_commit(folder: Path) -> str | None:
     return head if OBJECT_NAME.fullmatch(head) else None
 
 
+def origin_repository(folder: Path) -> str | None:
+    """OWNER/NAME, if the remote `origin` is a URL of that form."""
+    url = ask(folder, "remote", "get-url", "origin") or ""
+    match = re.fullmatch(r"(?:\w+://[^/]+/|[^/]+:)([^/]+/[^/]+?)(?:\.git)?/?", url)
+    return match[1] if match else None
+
+
 def tree_hash(root: Path, folder: str) -> str:
     """The name of `folder`'s committed content."""
     return git(root, "rev-parse", "--verify", f"HEAD:./{folder}")

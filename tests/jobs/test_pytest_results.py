@@ -83,3 +83,12 @@ def test_repeat_counts_failures_and_gives_the_seed_that_brings_one_back(project,
         ("run 2", 3, [5]),
         ("test_it.py::test_odd_seeds", 3, [5]),
     ]
+
+
+def test_a_failed_repeat_does_not_skip_the_next_ones_steps(project, write):
+    write({"run": "exit $((CCL_SEED == 0))"}, {"run": "true", "if": "success()"}, shell="bash")
+    project.run(JOB, "--repeat=2", "--seed=0", status=1)
+    assert [tuple(each.values()) for each in project.lock(JOB)["repeats"]] == [
+        ("run 1", 2, [0]),
+        ("run 2", 1, []),
+    ]

@@ -108,7 +108,7 @@ def test_the_fork_server_starts_before_the_test_module_is_imported(tmp_path):
         def test_deselected(): ...
 
         def test_server():
-            assert len(AT_IMPORT) == 1
+            assert len(AT_IMPORT) == 2  # one for each hash seed
             assert not list(commands_of_children())  # no test needs it after all
     """
     run = run_pytest(tmp_path, {"test_it.py": source}, "-m", "not ranks")

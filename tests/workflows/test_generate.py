@@ -199,7 +199,8 @@ main(["generate"])
 def test_a_signal_half_way_waits_and_a_kill_is_cleaned_up_after(number):
     write("matrix/more.yaml", GLOO)
     command = [sys.executable, "-c", SIGNAL_HALF_WAY, str(int(number))]
-    assert subprocess.run(command, timeout=120).returncode == -number
+    heed_hangups = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # also under nohup
+    assert subprocess.run(command, timeout=120, preexec_fn=heed_hangups).returncode == -number
     if number == signal.SIGKILL:
         assert generate("--check").exit_code == 1
         generate()

@@ -12,19 +12,13 @@ from cclmatrix.aws.trust import Identity
 from cclmatrix.errors import BadInput
 
 _NAME = re.compile(r"([\w.-]+)/([\w.-]+)", re.ASCII)
-_REMOTE_URL = re.compile(r"(?:\w+://[^/]+/|[^/]+:)([^/]+/[^/]+?)(?:\.git)?/?")
 
 
 def find_identity(root: Path, name: str | None) -> Identity:
     """From `name`, else from the job that we run in, else from the remote `origin`."""
     in_job = os.environ.get("GITHUB_REPOSITORY")
-    if not (name := name or in_job):
-        url = _REMOTE_URL.fullmatch(git.ask(root, "remote", "get-url", "origin") or "")
-        if not url:
-            raise BadInput(
-                "no remote `origin` names this repository. Give --repository OWNER/NAME."
-            )
-        name = url[1]
+    if not (name := name or in_job or git.origin_repository(root)):
+        raise BadInput("no remote `origin` names this repository. Give --repository OWNER/NAME.")
     if not (parts := _NAME.fullmatch(name)):
         raise BadInput(f"'{name}' is not a repository. Write OWNER/NAME.")
     identity = Identity(owner=parts[1], name=parts[2])

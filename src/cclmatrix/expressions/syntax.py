@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
+# A condition that calls none of these also needs `success()`.
+STATUS_FUNCTIONS = ("always", "success", "failure", "cancelled")
+STATUS_CALL = re.compile(rf"\b({'|'.join(STATUS_FUNCTIONS)})\s*\(", re.IGNORECASE)
 _MAX_DEPTH = 50  # GitHub's own limit
 _TOKEN = re.compile(
     r"""\s*(?: (?P<string>'(?:[^']|'')*')

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cclmatrix.expressions.evaluate import Context, holds, value_of
+from cclmatrix.expressions.syntax import STATUS_CALL
 from cclmatrix.expressions.values import (
     HIDDEN,
     ForkName,
@@ -30,7 +31,6 @@ CALLED = "workflow_call"
 PULL_REQUEST_EVENTS = ("pull_request", "pull_request_review", "pull_request_review_comment")
 
 _MAX_EVENTS = 64  # GitHub has fewer
-_STATUS_FUNCTION = re.compile(r"\b(always|success|failure|cancelled)\s*\(", re.IGNORECASE)
 _LOOKS_FOR_A_FORK = re.compile(r"fork|head\.repo|head_repo|author_association|secrets\.", re.I)
 _LITERAL_START = re.compile(r"(?:[^*?+\[\\](?!\?))*")
 
@@ -92,13 +92,13 @@ def reached_jobs(
         upstream = [reached.get(workflow.jobs[name]) for name in needs if name in workflow.jobs]
         if None in upstream:
             overrides = {**own, "success()": False}
-            runs = bool(_STATUS_FUNCTION.search(condition)) and holds(condition, overrides)
+            runs = bool(STATUS_CALL.search(condition)) and holds(condition, overrides)
         else:
             runs = holds(condition, own)
         if runs is False:
             results[job.name.lower()] = {"result": "skipped", "outputs": {}}
             continue
-        if not _STATUS_FUNCTION.search(condition):
+        if not STATUS_CALL.search(condition):
             runs = one_of([runs, *(found[0] for found in upstream if found)], Uncertainty.NONE)
         reached[job] = (runs, own)
         if job.name.lower() in awaited:

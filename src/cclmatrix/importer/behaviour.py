@@ -116,7 +116,7 @@ def grants_of(job: Keys) -> dict[str, str] | None:
 def _as_workflow_text(value: str | GitHubValue) -> str:
     if isinstance(value, str):
         return value.replace("${{", "${{ '${{' }}")
-    return f"${{{{ {value.expression} }}}}"
+    return value.in_braces
 
 
 def _as_step(script: Script) -> Keys:

@@ -72,12 +72,7 @@ class _Importer:
         self._moved: dict[str, _Moved] = {}
         self._callees: dict[str, MovedCallee] = {}
         self._left: dict[str | tuple[str, str], str] = {}  # reasons, by file or by file and job
-        origin = git.ask(root, "remote", "get-url", "origin") or ""
-        self._repository = (
-            re.split(r"[/:]", origin.rstrip("/"))[-1].removesuffix(".git")
-            if "github" in origin
-            else None
-        )
+        self._repository = (git.origin_repository(root) or "").partition("/")[2] or None
 
     def run(self, named: list[str]) -> ImportResult:
         if self._present.keys() - {PROJECT_STEM}:

@@ -11,6 +11,7 @@ from cclmatrix import yamlfile
 from cclmatrix.errors import Place
 from cclmatrix.expressions.evaluate import interpolate, value_of
 from cclmatrix.expressions.syntax import (
+    STATUS_FUNCTIONS,
     UNREADABLE,
     Constant,
     Lookup,
@@ -29,7 +30,6 @@ KeyPath = tuple[str, ...]  # `needs.a.result` is ("needs", "a", "result")
 Replace = Callable[[Lookup], Tree | None]
 
 TRUE, FALSE = Constant(True), Constant(False)
-STATUS_FUNCTIONS = ("always", "success", "failure", "cancelled")
 
 _PRECEDENCE = {"||": 1, "&&": 2, "==": 3, "!=": 3, "<": 4, "<=": 4, ">": 4, ">=": 4}
 _SPELLING = {n.lower(): n for n in ("startsWith", "endsWith", "fromJSON", "toJSON", "hashFiles")}

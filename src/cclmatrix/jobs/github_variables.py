@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import platform
-import re
 from pathlib import Path
 
 from cclmatrix import git
@@ -24,7 +23,7 @@ def github_variables(context: RunContext) -> dict[str, str]:
     on_test_infra = job.runner.executor != "plain"
     has_steps = on_test_infra or any(script.shell or script.condition for script in job.scripts)
     unset = {
-        name: f"${{{{ {value.expression} }}}}"
+        name: value.in_braces
         for name, value in job.env.items()
         if isinstance(value, GitHubValue)
         and is_known_locally(value)
@@ -50,8 +49,7 @@ def github_variables(context: RunContext) -> dict[str, str]:
 def _default_variables(root: Path, temporary: Path, output: Path) -> dict[str, str]:
     temporary.mkdir(exist_ok=True)
     ref = git.ask(root, "symbolic-ref", "--quiet", "HEAD") or ""
-    origin = git.ask(root, "remote", "get-url", "origin") or ""
-    repository = "/".join(re.split(r"[/:]", origin.rstrip("/").removesuffix(".git"))[-2:])
+    repository = git.origin_repository(root) or ""
     return {
         **dict.fromkeys(DEFAULT_VARIABLES.values(), ""),
         "GITHUB_WORKSPACE": str(root),

@@ -32,7 +32,7 @@ def repeat(
             seed = (context.seed + number) % (MAX_SEED + 1)
             console.say(f"Run {number + 1} of {count}, with seed {seed}")
             lock_writer.update(seed=seed)
-            shell.env = dict(prepared)
+            shell.env, shell.github_steps.has_failed = dict(prepared), False
             shell.supervisor.extend(context.job.timeout - shell.supervisor.seconds_left)
             steps_before, logs_before = len(shell.outcomes), len(read_logs(logs_folder(context)))
             try:

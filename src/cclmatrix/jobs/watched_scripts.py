@@ -22,10 +22,11 @@ def run_watched(job: Job, shell: Shell, reports: Path, via: Sequence[str]) -> No
     had_hook = HOOK_FOLDER in shell.env.get("PYTHONPATH", "").split(os.pathsep)
     watch = [*module_command("cclmatrix"), "watch", f"--job-reports={reports}"]
     watch += [f"--timeout={job.watch_timeout:g}"] if job.watch_timeout else []
+    earlier = len(_reports_in(reports))  # of the runs before this one, under --repeat
     try:
         shell.run_scripts("run", job.run, via=[*via, *watch, "--"])
     except CheckFailed as error:
-        for report in _reports_in(reports):
+        for report in _reports_in(reports)[earlier:]:
             if diagnosis := report.get("diagnosis"):
                 raise CheckFailed(f"{diagnosis['summary']} ({error})") from None
         raise

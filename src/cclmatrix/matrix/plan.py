@@ -140,6 +140,11 @@ class GitHubValue:
     def expression(self) -> str:
         return self.name if self.context == "expression" else f"{self.context}.{self.name}"
 
+    @property
+    def in_braces(self) -> str:
+        """As a workflow writes it."""
+        return f"${{{{ {self.expression} }}}}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Script:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Mapping
 from cclmatrix.errors import did_you_mean
 from cclmatrix.expressions.functions import FUNCTIONS
 from cclmatrix.expressions.syntax import (
+    STATUS_FUNCTIONS,
     UNREADABLE,
     Constant,
     Lookup,
@@ -35,7 +36,6 @@ _OVERRIDABLE_KEYS = (
     *("runs-on", "container", "services", "environment", "concurrency", "timeout-minutes"),
     *("continue-on-error", "strategy", "env", "with"),
 )
-_STATUS_FUNCTIONS = ("always", "success", "failure", "cancelled")
 _STEP_KEYS = (
     *("name", "id", "if", "uses", "with", "run", "shell", "env"),
     *("working-directory", "continue-on-error", "timeout-minutes"),
@@ -59,7 +59,7 @@ def why_github_refuses(tree: Tree, contexts: Collection[str], *, in_an_if: bool)
                 hint = "" if part.base in ALL_CONTEXTS else hint
                 return f"GitHub gives {', '.join(contexts)} here, not '{part.base}'.{hint}"
         elif isinstance(part, Operation) and part.name not in ("&&", "||"):
-            if part.name in _STATUS_FUNCTIONS and not in_an_if:
+            if part.name in STATUS_FUNCTIONS and not in_an_if:
                 return f"GitHub has {part.name}() only in an `if`."
             if part.name == "hashfiles" and "steps" not in contexts:
                 return "GitHub has hashFiles() only in a step."

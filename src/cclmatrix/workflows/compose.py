@@ -136,7 +136,7 @@ class Composer:
                 passed = self._results.passed(self._plan.jobs[need])
                 only_if[need] = Evaluated(f"${{{{ {passed} }}}}")
                 if job.runner.executor != "plain":  # a callee downloads nothing for an empty name
-                    name = name or conditions.quoted(need)
+                    name = name or conditions.string_literal(need)
                     names[need] = Evaluated(f"${{{{ {passed} && {name} || '' }}}}")
         return {"artifact_of": names, "download_if": only_if}
 

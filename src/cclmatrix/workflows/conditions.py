@@ -53,7 +53,7 @@ def any_of(parts: Iterable[Formula | str]) -> Formula:
     return _join(parts, "||")
 
 
-def quoted(text: str) -> str:
+def string_literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
@@ -133,14 +133,14 @@ def _rule(rule: Rule) -> Formula:
         [
             where,
             any_of(_is("github.ref", f"refs/tags/{tag}") for tag in rule.tags),
-            any_of(f"contains({labels}, {quoted(label)})" for label in rule.labels),
+            any_of(f"contains({labels}, {string_literal(label)})" for label in rule.labels),
             f"({rule.expression})" if rule.expression else "",
         ]
     )
 
 
 def _is_event(event: str) -> str:
-    return f"github.event_name == {quoted(event)}"
+    return f"github.event_name == {string_literal(event)}"
 
 
 def _on_branch(branches: tuple[str, ...], event: str | None) -> Formula:
@@ -152,8 +152,8 @@ def _on_branch(branches: tuple[str, ...], event: str | None) -> Formula:
 
 def _is(context: str, pattern: str) -> str:
     if pattern.endswith("*"):
-        return f"startsWith({context}, {quoted(pattern.rstrip('*'))})"
-    return f"{context} == {quoted(pattern)}"
+        return f"startsWith({context}, {string_literal(pattern.rstrip('*'))})"
+    return f"{context} == {string_literal(pattern)}"
 
 
 def filter_lines(patterns: Iterable[str], always: Iterable[str] = ()) -> str:

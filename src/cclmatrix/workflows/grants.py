@@ -44,7 +44,7 @@ def unknown_needs(job: Job, access: JobAccess, deriver: Deriver) -> Iterator[Pro
     """Scripts are read when the job runs, so what they need is never granted, only warned of."""
     stage, place = f"the stage '{job.stage}'", job.stage_place or job.place
     env: dict[str, Yaml] = {
-        name: f"${{{{ {value.expression} }}}}" if isinstance(value, GitHubValue) else value
+        name: value.in_braces if isinstance(value, GitHubValue) else value
         for name, value in job.env.items()
     }
     scripts = (*job.prepare, *job.setup, *job.run, *job.always)

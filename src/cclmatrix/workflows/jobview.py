@@ -42,7 +42,7 @@ def job_values(
     step_env = {
         "CCL_IMAGE": image,
         "CCL_VARS": variables,
-        **{k: Evaluated(f"${{{{ {v.expression} }}}}") for k, v in carried.items() if v.is_secret},
+        **{k: Evaluated(v.in_braces) for k, v in carried.items() if v.is_secret},
     }
     builds = (plan.jobs[need] for need in job.needs)
     return {

@@ -27,7 +27,7 @@ def with_github_keys(body: str, job: Job) -> str:
 
 def _inherited_env(job: Job) -> Mapping[str, object]:
     def github_value(value: GitHubValue) -> Yaml:
-        return f"${{{{ {value.expression} }}}}"
+        return value.in_braces
 
     return {
         name: value if isinstance(value, str) else for_github(github_value(value))

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from cclmatrix.generated import IGNORED_LABEL_TITLE
 from cclmatrix.matrix.plan import Rule, Workflow
-from cclmatrix.workflows.conditions import Formula, all_of, any_of, quoted
+from cclmatrix.workflows.conditions import Formula, all_of, any_of, string_literal
 from cclmatrix.workflows.yamltext import Evaluated
 
 DEFAULT_TYPES = ("opened", "synchronize", "reopened")
@@ -48,7 +48,7 @@ def is_ignored_label(workflow: Workflow) -> Formula:
     # A caller would have to grant `actions: read` for the lookup, or GitHub refuses its file.
     if not labels or reads_labels or "workflow_call" in workflow.triggers.events:
         return Formula()
-    others = (f"github.event.label.name != {quoted(label)}" for label in labels)
+    others = (f"github.event.label.name != {string_literal(label)}" for label in labels)
     return all_of(["endsWith(github.event.action, 'labeled')", *others])
 
 
@@ -56,7 +56,7 @@ def is_called(workflow: Workflow) -> str:
     """Evaluates to whether another workflow called this one. It is empty if none can."""
     if "workflow_call" not in workflow.triggers.events:
         return ""
-    own_file = quoted(f"/{workflow.output}@")
+    own_file = string_literal(f"/{workflow.output}@")
     return all_of([f"!contains(github.workflow_ref, {own_file})"]).evaluated
 
 

@@ -14,7 +14,7 @@ from cclmatrix.report import console
 from cclmatrix.report.escape import markdown_table, markdown_text
 from cclmatrix.report.junit import JunitCase, junit_text
 from cclmatrix.smoke.sweep import Measurement, Point
-from cclmatrix.worlds.report import Report, software_of, summary_markdown, title_of
+from cclmatrix.worlds.report import Report, report_properties, summary_markdown, title_of
 
 _COLUMNS = (
     ("size", "(B)", 12),
@@ -133,7 +133,7 @@ class BenchReport(Report):
         diagnosis = self.outcome.diagnosis
         if ending := diagnosis.text if diagnosis else self._why_incomplete:
             cases.append(JunitCase(group="bench", name="world", failure=ending))
-        return junit_text(title_of("bench"), cases, software_of(self.outcome))
+        return junit_text(title_of("bench"), cases, report_properties(self.outcome))
 
     def markdown(self) -> str:
         sections = [markdown_text("\n".join(self._problems()))] if self._problems() else []

@@ -19,7 +19,13 @@ from cclmatrix.report import console
 from cclmatrix.report.junit import JunitCase, junit_text
 from cclmatrix.startup import shake_variables
 from cclmatrix.worlds.options import WorldOptions
-from cclmatrix.worlds.report import Report, failure_text, software_of, summary_markdown, title_of
+from cclmatrix.worlds.report import (
+    Report,
+    failure_text,
+    report_properties,
+    summary_markdown,
+    title_of,
+)
 from cclmatrix.worlds.session import open_session
 from cclmatrix.worlds.signals import CaughtSignals
 from cclmatrix.worlds.watch import WorldResults
@@ -109,7 +115,7 @@ class LaunchReport(Report):
         outcome, failure = self.outcome, failure_text(self.outcome)
         name = self.script.target
         case = JunitCase(group="launch", name=name, seconds=outcome.seconds, failure=failure)
-        return junit_text(title_of("launch"), [case], software_of(outcome))
+        return junit_text(title_of("launch"), [case], report_properties(outcome))
 
     def markdown(self) -> str:
         return summary_markdown("launch", self.outcome, passed=self.passed)

@@ -66,7 +66,7 @@ def title_of(command: str) -> str:
     return os.environ.get("CCL_JOB") or f"cclmatrix {command}"
 
 
-def software_of(outcome: Outcome) -> dict[str, object]:
+def report_properties(outcome: Outcome) -> dict[str, object]:
     setup, environment = outcome.setup, outcome.setup.environment
     fields = {
         "backend": setup.backend,
@@ -85,7 +85,7 @@ def summary_markdown(
     command: str, outcome: Outcome, *, passed: bool, sections: Sequence[str] = ()
 ) -> str:
     """A heading with the verdict, what ran, the diagnosis if there is one, and then `sections`."""
-    software = ", ".join(f"{name}: {value}" for name, value in software_of(outcome).items())
+    software = ", ".join(f"{name}: {value}" for name, value in report_properties(outcome).items())
     verdict = "passed" if passed else "failed"
     parts = [f"### {markdown_text(title_of(command))}: {verdict}", markdown_text(software)]
     parts += [f"Warning: {markdown_text(w)}" for w in (*outcome.blind_spots, *outcome.warnings)]

@@ -20,7 +20,7 @@ from cclmatrix.report.escape import (
 from cclmatrix.report.junit import JunitCase, junit_text
 from cclmatrix.smoke.cases import DTYPES
 from cclmatrix.smoke.results import CaseResult, Status, count_by_status
-from cclmatrix.worlds.report import Report, software_of, summary_markdown, title_of
+from cclmatrix.worlds.report import Report, report_properties, summary_markdown, title_of
 
 _FAILURES_SHOWN = 9  # GitHub shows ten annotations for a step, and a diagnosis may need one
 _RANKS_SHOWN = 4
@@ -98,7 +98,7 @@ class SuiteReport(Report):
             cases.append(JunitCase(group="smoke", name="world", failure=diagnosis.text))
         elif self._why_incomplete:
             cases.append(JunitCase(group="smoke", name="world", failure=self._why_incomplete))
-        properties = {**software_of(self.outcome), "level": self.level, "seed": self.seed}
+        properties = {**report_properties(self.outcome), "level": self.level, "seed": self.seed}
         return junit_text(title_of("smoke"), cases, properties)
 
     def markdown(self) -> str:

@@ -13,7 +13,13 @@ from cclmatrix.ranks.outcome import Diagnosis, Outcome
 from cclmatrix.ranks.spec import Environment, Setup
 from cclmatrix.report.escape import markdown_code_block, markdown_text
 from cclmatrix.report.junit import JunitCase, junit_text
-from cclmatrix.worlds.report import Report, failure_text, software_of, summary_markdown, title_of
+from cclmatrix.worlds.report import (
+    Report,
+    failure_text,
+    report_properties,
+    summary_markdown,
+    title_of,
+)
 
 _UNKNOWN = "unknown"
 
@@ -94,7 +100,7 @@ class WatchReport(Report):
             for world in self.worlds
             if is_fault(world.outcome.diagnosis)
         ]
-        return junit_text(title_of("watch"), cases, software_of(self.outcome))
+        return junit_text(title_of("watch"), cases, report_properties(self.outcome))
 
     def markdown(self) -> str:
         count = len(self.worlds)

@@ -21,7 +21,7 @@ def what_is_lacking(job: Job, machine: LocalMachine, *, container: bool = True) 
 
 def _lacks(job: Job, machine: LocalMachine, in_container: bool) -> Iterator[str]:
     if not (job.smoke or job.run or console.on_github()):
-        yield "needs GitHub, since it has no steps but `before` and `after`"
+        yield "needs GitHub, since it has no steps but `first`, `before` and `after`"
     if goes_through_slurm(job, machine):
         if not machine.has_slurm:
             yield f"needs Slurm for its {job.nodes} nodes; found no salloc, srun and scancel"

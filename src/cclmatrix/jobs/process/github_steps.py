@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from cclmatrix.errors import CheckFailed
 from cclmatrix.expressions.evaluate import Context, holds, interpolate
 from cclmatrix.expressions.functions import from_data
+from cclmatrix.expressions.syntax import STATUS_CALL
 from cclmatrix.expressions.values import Value, as_text
 from cclmatrix.gha.event_file import event_value
 from cclmatrix.gha.step_files import DEFAULT_VARIABLES, assignment, read_assignments
@@ -23,7 +23,6 @@ _SHELLS = {
     "python": "python {0}",
 }
 _FILES = ("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT")
-_STATUS_FUNCTION = re.compile(r"\b(always|success|failure|cancelled)\s*\(", re.IGNORECASE)
 _TIMED_OUT = (124, 137, -9)  # what `timeout` ends with
 
 
@@ -38,7 +37,7 @@ class GitHubSteps:
 
     def is_due(self, script: Script, env: Mapping[str, str], *, after_failure: bool) -> bool:
         """As on GitHub, a condition that has no status function also needs `success()`."""
-        if after_failure and not _STATUS_FUNCTION.search(script.condition):
+        if after_failure and not STATUS_CALL.search(script.condition):
             return False
         return (
             not script.condition
