@@ -89,7 +89,7 @@ def test_the_starter_as_it_is_installs_torch_once(tmp_path, sources):
     second = shell("nox -s generate test-gloo", root)
     assert "test-gloo-2.13.0 passed" in first
     assert "test-gloo-2.13.0 passed" in second
-    assert ("Successfully installed" in first, "Successfully installed" in second) == (True, False)
+    assert ("keeping torch" in first, "keeping torch" in second) == (False, True)
 
 
 def test_the_gpu_rig_does_not_ship(distributions):
