@@ -11,11 +11,11 @@ import pytest
 from support.clones import Clone
 from support.podman import IMAGE, podman_env, toolkit_index
 from support.projects import write_project
-from support.wheel_index import WheelIndex
+from support.wheel_index import WheelIndex, days_ago
 
 pytestmark = pytest.mark.e2e
 
-YESTERDAY, TODAY = "2.17.0.dev20261201+cpu", "2.17.0.dev20261202+cpu"
+YESTERDAY, TODAY = (f"2.17.0.dev{days_ago(days)}+cpu" for days in (1, 0))
 
 
 @pytest.fixture

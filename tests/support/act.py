@@ -38,6 +38,7 @@ def run_workflows(root, wheelhouse, *flags, labels=("ubuntu-24.04",)):
     store = scratch / "artifacts"
     store.mkdir(parents=True)
     command = ["act", "push", *_OFFLINE.split(), *flags, f"--env=STAND_IN_STORE={store}"]
+    command.append("--concurrent-jobs=1")  # act's own maps are not safe for jobs side by side
     command += [f"--env=STAND_INS={_STAND_INS}", f"--env=STAND_IN_CACHE={scratch / 'saved'}"]
     command += [f"--platform={label}=-self-hosted" for label in labels]
     command += [f"--local-repository={mapping}" for mapping in _stand_ins(scratch)]

@@ -73,7 +73,8 @@ def test_what_runs_after_the_targets(run_of, github, outcomes, ran, gate):
 @pytest.mark.e2e
 @pytest.mark.parametrize("outcomes", [{"build-x-none-c": "failure"}, {TEST_B: "cancelled"}])
 def test_githubs_own_evaluator_agrees(run_of, outcomes):
-    theirs = run_of(RELEASE, TAG, outcomes, githubs_evaluator)
+    with githubs_evaluator() as evaluate:
+        theirs = run_of(RELEASE, TAG, outcomes, evaluate)
     assert theirs.checks == run_of(RELEASE, TAG, outcomes).checks
 
 

@@ -3,7 +3,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from support.wheel_index import make_wheel
+from support.wheel_index import days_ago, make_wheel
 
 from cclmatrix.errors import BadInput, CheckFailed
 from cclmatrix.jobs.host.machine import LocalMachine
@@ -20,6 +20,7 @@ from cclmatrix.jobs.state.results import stage_results
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.matrix.load import load_plan
 
+YESTERDAY, TODAY = (f"2.17.0.dev{days_ago(days)}+cpu" for days in (1, 0))
 BUILD, TEST = "build-ci-none", "test-ci-none"
 
 
@@ -141,7 +142,7 @@ def test_a_need_is_due_when_a_source_changes_and_not_for_its_own_artifact(projec
 def test_the_test_job_gets_the_builds_wheel_and_nightly_though_the_nightly_has_moved(
     project, pypi, torch_index, tmp_path
 ):
-    torch_index.add_torch("2.17.0.dev20261224+cpu")
+    torch_index.add_torch(YESTERDAY)
     pypi.add("helper", "1.0")
     project.write(f"""
         targets: [{{runner: cpu, torch: nightly, index: "{torch_index.url}"}}]
@@ -161,12 +162,12 @@ def test_the_test_job_gets_the_builds_wheel_and_nightly_though_the_nightly_has_m
     github = {"GITHUB_ACTIONS": "true"}
     project.run("build-ci-nightly", *as_on_test_infra, env=github)
     shutil.rmtree(project.root / ".cclmatrix")
-    torch_index.add_torch("2.17.0.dev20261225+cpu")
+    torch_index.add_torch(TODAY)
     project.run("test-ci-nightly", *as_on_test_infra, env=github)
 
     assert [path.name for path in folder.iterdir()] == ["test-ci-nightly"]
     lock = json.loads((folder / "test-ci-nightly/lock.json").read_text())
-    assert lock["torch"]["version"] == "2.17.0.dev20261224+cpu"
+    assert lock["torch"]["version"] == YESTERDAY
     assert (list(lock["wheels"]), lock["unindexed"]) == ([name], ["ccl"])
 
 
