@@ -42,7 +42,8 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The tests that need only Python. Arguments go to pytest."""
     install(session, "test")
-    session.run("pytest", *(session.posargs or ["--numprocesses=2", "--dist=loadfile"]))
+    # Many tests wait for a timeout, so one more worker than cores is quicker.
+    session.run("pytest", *(session.posargs or ["--numprocesses=3", "--dist=loadfile"]))
 
 
 @nox.session(default=False)

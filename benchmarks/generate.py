@@ -20,7 +20,7 @@ backend: rccl
 on: [pull_request, push]
 targets:
   runner: mi350
-  rocm: "7.2"
+  rocm: "7.14"
   python: ["3.10", "3.11", "3.12", "3.13", "3.14"]
   variant: [{", ".join(f"v{number}" for number in range(25))}]
 stages:
