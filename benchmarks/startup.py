@@ -1,9 +1,10 @@
 """From a runner's first step to torch imported in the first script, against hand-written uv.
 
 Both sides install from one folder of wheels, served on the loopback address, so the network is
-left out. The wheels are downloaded once, with pip's own configuration. An argument sets the rounds.
+left out. The wheels are downloaded once, with pip's own configuration.
 """
 
+import argparse
 import hashlib
 import http.server
 import os
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import zipfile
 from functools import partial
 from importlib.metadata import version
@@ -23,15 +25,24 @@ from urllib.parse import quote
 from measure import print_ratio, seconds_to_run
 from packaging.utils import canonicalize_name
 
-ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 3
-TORCH = version("torch").partition("+")[0]
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument(
+    "--cuda",
+    nargs=2,
+    metavar=("TORCH", "CUDA"),
+    help="time an NCCL job with this CUDA build from pip's index, such as 2.14.1 13.0. Needs 20 GB",
+)
+OPTIONS = parser.parse_args()
+BUILD, CUDA = OPTIONS.cuda or (version("torch"), None)
+TORCH = BUILD.partition("+")[0]
 REPOSITORY = Path(__file__).resolve().parents[1]
 PYTHON = Path(sys._base_executable).resolve()
-JOB = f"job1-ci-{TORCH}"
+TARGET = f"cuda{CUDA}-{TORCH}" if CUDA else TORCH
 MATRIX = f"""
-backend: gloo
+backend: {"nccl" if CUDA else "gloo"}
 on: push
-targets: {{runner: own, torch: {TORCH}, index: default}}
+targets: {{runner: own, torch: {TORCH}, index: default{f", cuda: {CUDA}" if CUDA else ""}}}
 stages: {{{", ".join(f"job{n}: {{run: python -c 'import torch'}}" for n in range(1, 6))}}}
 """
 # A runner that lasts has uv already, and uv's cache.
@@ -48,11 +59,16 @@ class Files(http.server.SimpleHTTPRequestHandler):
         pass
 
 
+class Index(http.server.ThreadingHTTPServer):
+    # With the default of 5, uv's parallel connections are dropped, and each retries after a second.
+    request_queue_size = 128
+
+
 def serve_wheels(folder: Path) -> tuple[Path, str]:
     """As PyTorch's index does: with hashes, and with each wheel's metadata beside it."""
     wheels = folder / "files"
     command = [sys.executable, "-m", "pip", "wheel", "--quiet", f"--wheel-dir={wheels}"]
-    seconds_to_run([*command, REPOSITORY, f"torch=={version('torch')}"])
+    seconds_to_run([*command, REPOSITORY, f"torch=={BUILD}"])
     for wheel in list(wheels.glob("*.whl")):
         with zipfile.ZipFile(wheel) as archive:
             name = min((n for n in archive.namelist() if n.endswith("-info/METADATA")), key=len)
@@ -61,7 +77,7 @@ def serve_wheels(folder: Path) -> tuple[Path, str]:
         page.parent.mkdir()
         link = f"/files/{quote(wheel.name)}#sha256={hashlib.sha256(wheel.read_bytes()).hexdigest()}"
         page.write_text(f'<a href="{link}" data-core-metadata="true">{wheel.name}</a>')
-    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Files, directory=folder))
+    server = Index(("127.0.0.1", 0), partial(Files, directory=folder))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return next(wheels.glob("cclmatrix-*.whl")), f"http://127.0.0.1:{server.server_port}"
 
@@ -93,13 +109,20 @@ class Runner:
                 shutil.rmtree(folder, ignore_errors=True)
             shutil.copytree(self.project, self.checkout)
             (self.folder / "temp").mkdir()
+        os.sync()  # or this run would pay for writing the files of the one before
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         seconds = seconds_to_run(["bash", "-ec", script], cwd=self.checkout, env=self.env)
         return seconds, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
+    def discard(self) -> None:
+        """For five seconds, ext4 is slow to make files where many were just deleted."""
+        shutil.rmtree(self.folder)
+        os.sync()
+        time.sleep(6)
 
-def ours(job: str) -> str:
-    return f"exec bash .github/cclmatrix/bootstrap.sh nox -s {job}"
+
+def ours(stage: int) -> str:
+    return f"exec bash .github/cclmatrix/bootstrap.sh nox -s job{stage}-ci-{TARGET}"
 
 
 def megabytes(folder: Path) -> int:
@@ -117,19 +140,19 @@ def main(top: Path) -> None:
     seconds_to_run([sys.executable, "-m", "cclmatrix", "generate"], cwd=project)
 
     samples = {}
-    for number in range(ROUNDS):
-        for name, script in (("uv", BY_HAND), ("ours", ours(JOB))):
+    for number in range(OPTIONS.rounds):
+        for name, script in (("uv", BY_HAND), ("ours", ours(1))):
             runner = Runner(top / name, project, index)
-            for state in ("bare", "lasting"):
+            for state in ("bare", "lasting", "lasting", "lasting"):  # short runs vary more
                 samples.setdefault((name, state), []).append(runner.run(script))
-            if name == "ours" and number == ROUNDS - 1:
+            if name == "ours" and number == OPTIONS.rounds - 1:
                 one_job = megabytes(runner.folder)
                 for other in range(2, 6):
-                    runner.run(ours(f"job{other}-ci-{TORCH}"), new_checkout=False)
+                    runner.run(ours(other), new_checkout=False)
                 five_jobs = megabytes(runner.folder)
             elif name == "uv":
                 one_copy = megabytes(runner.checkout / ".venv")
-            shutil.rmtree(runner.folder)
+            runner.discard()
 
     for state, target in (("bare", 1.5), ("lasting", 1.0)):
         for column, unit in enumerate(("s", "CPU s")):

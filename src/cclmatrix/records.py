@@ -46,7 +46,7 @@ WebAddress = Annotated[Line, StringConstraints(pattern=r"^https?://\S+$")]
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, strict=True)
+    model_config = ConfigDict(frozen=True, strict=True, defer_build=True)
 
 
 class Document(Record):

@@ -11,6 +11,8 @@ from support.gpu_plugin import gpus_here
 from support.job_project import PROJECT
 from support.projects import write_project
 
+from cclmatrix.jobs.install.interpreter import describe
+
 MATRIX = """\
 backend: {backend}
 on: [pull_request]
@@ -59,3 +61,14 @@ def test_the_nox_session_passes_with_nothing_unwatched(tmp_path, share_gpus):
     assert report["environment"]["torch"] == gpus_here().torch
     assert report["cases"]["passed"] > 1800
     assert report["blind_spots"] == []
+    lock = json.loads((results / "lock.json").read_text())
+    assert lock["torch"]["library"].startswith("2.")
+    if not share_gpus:  # the check took it from the suite, and did not import torch itself
+        assert report["environment"]["library"].endswith(lock["torch"]["library"])
+
+
+@pytest.mark.gpu(1)
+def test_the_check_learns_as_much_from_torchs_libraries_as_from_an_import():
+    python = describe(sys.executable, os.environ)
+    build = python.torch_build(os.environ, "libraries")
+    assert build.devices and build == python.torch_build(os.environ, "import")

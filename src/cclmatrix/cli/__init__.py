@@ -5,6 +5,8 @@ A command imports its work only when it runs, so that `--help` and small command
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 from collections.abc import Sequence
 
@@ -42,6 +44,7 @@ def command_named(name: str) -> click.Command:
 
 def call(name: str, arguments: Sequence[str]) -> str | None:
     """Run a command for nox, whose sessions take its flags. Raises only our own errors."""
+    _collect_garbage_rarely()
     try:
         result = command_named(name).main([*arguments], f"cclmatrix {name}", standalone_mode=False)
     except click.ClickException as error:
@@ -49,6 +52,12 @@ def call(name: str, arguments: Sequence[str]) -> str | None:
     except click.Abort:
         raise KeyboardInterrupt from None
     return result or None  # --help gives 0
+
+
+def _collect_garbage_rarely() -> None:
+    """Most objects live until the command ends, so looking for garbage in them is wasted time."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # the interpreter would search it several more times as it exits
 
 
 class _Commands(click.Group):
@@ -70,6 +79,7 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
+        _collect_garbage_rarely()
         try:
             return super().invoke(ctx)
         except CclmatrixError as error:

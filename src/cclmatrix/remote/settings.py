@@ -73,7 +73,9 @@ class PipConfig:
             env |= dict.fromkeys(CA_VARIABLES, bundle)
         return env
 
-    def for_uv(self, only_from: str | None = None) -> dict[str, str] | None:
+    def for_uv(
+        self, only_from: str | None = None, *, extra_index: str | None = None
+    ) -> dict[str, str] | None:
         """The same settings as uv's variables, or None if uv has no match for one of them.
 
         With `only_from`, that index is the only source, and no constraint applies.
@@ -81,6 +83,8 @@ class PipConfig:
         if not all(map(_SETTINGS_FOR_UV.fullmatch, self.values)):
             return None
         indexes = [only_from] if only_from else list(_existing(self.indexes))
+        if extra_index and not self.is_on("no-index"):
+            indexes.append(extra_index)
         links = [] if only_from else list(_existing(self.words("find-links")))
         if any("," in link for link in links) or not (indexes or links):
             return None

@@ -38,6 +38,13 @@ def configure(uv, tmp_path, text):
     uv.shell.env["PIP_CONFIG_FILE"] = str(tmp_path / "pip.conf")
 
 
+def start_afresh(uv):
+    """As the next job would."""
+    shutil.rmtree(uv.shell.scratch / "uv", ignore_errors=True)
+    shutil.rmtree(uv.python.site_packages)
+    Path(uv.python.site_packages).mkdir()
+
+
 def installed(uv):
     return {name: (p.version, p.installer) for name, p in uv.packages().items()}
 
@@ -133,9 +140,81 @@ def test_a_wheel_in_a_folder_is_shared_until_it_is_rebuilt(uv, tmp_path, capfd):
         if edition:
             name, content = make_wheel("my-ccl", "1.0+cpu", files={"ccl.py": edition})
             (uv.shell.root / name).write_bytes(content)
-        shutil.rmtree(uv.shell.scratch / "uv", ignore_errors=True)  # as between two jobs
-        shutil.rmtree(uv.python.site_packages)
-        Path(uv.python.site_packages).mkdir()
+        start_afresh(uv)
         uv.install("ccl", "--no-deps", "my-ccl")
         assert ("(from the cache)" in capfd.readouterr().out) == is_shared
         assert Path(uv.python.site_packages, "ccl.py").read_text() == (edition or "first")
+
+
+def approve_all(versions):
+    pass
+
+
+def install_torch(uv, index, *companions, approve=approve_all):
+    wanted = Torch(request="stable", companions=companions)
+    return torch_install.install_torch(wanted, index, uv, approve=approve)
+
+
+def test_dependencies_come_at_the_same_time_and_torch_still_from_its_index_alone(
+    uv, pypi, torch_index
+):
+    wheel = torch_index.add_torch("2.13.0", requires=["sympy", "triton"])
+    torch_index.add("triton", "3.0")
+    pypi.add_torch("2.13.0+zzz")  # which `torch==2.13.0` would prefer
+    pypi.add("sympy", "1.0")
+    # A workspace above the job's folder is none of our business.
+    (uv.shell.scratch.parent / "pyproject.toml").write_text("[tool.uv.workspace]\nmembers = 1")
+    torch_index.not_found = lambda: Answer(403)  # as an index on S3 answers
+    torch_index.routes[wheel] = signed_in(torch_index.routes[wheel])
+
+    install_torch(uv, torch_index.url.replace("//", "//me:hunter2@"))
+
+    versions = {name: version for name, (version, _) in installed(uv).items()}
+    assert versions == {"torch": "2.13.0", "sympy": "1.0", "triton": "3.0"}
+    assert uv.brought_dependencies and all(each.from_index for each in uv.packages().values())
+    assert "/torch/" not in [request.path for request in pypi.requests]
+    assert "hunter2" not in (uv.shell.scratch / "request/pyproject.toml").read_text()
+
+
+def signed_in(answer):
+    return lambda request: answer if request.headers["Authorization"] else Answer(401)
+
+
+def test_a_missing_dependency_does_not_steer_it_to_an_older_torch(uv, torch_index, capsys):
+    torch_index.add_torch("2.12.0+cpu")
+    torch_index.add_torch("2.13.0+cpu", requires=["absent"])
+    assert install_torch(uv, torch_index.url) == {"torch": "2.13.0+cpu"}
+    assert not uv.brought_dependencies
+    assert "absent" not in "".join(capsys.readouterr())  # the next step says so, once
+
+
+def test_a_torch_that_the_job_would_refuse_is_not_downloaded(uv, torch_index):
+    torch_index.add_torch("2.13.0+cu130")
+
+    def refuse(versions):
+        raise CheckFailed(f"not {versions['torch']}")
+
+    with pytest.raises(CheckFailed, match=r"not 2\.13\.0\+cu130"):
+        install_torch(uv, torch_index.url, approve=refuse)
+    assert torch_index.downloads == []
+
+
+def test_a_torch_that_is_downgraded_for_a_companion_comes_from_the_cache(uv, torch_index, capsys):
+    for version in ("2.12.0+cpu", "2.13.0+cpu"):
+        torch_index.add_torch(version)
+    torch_index.add("torchvision", "0.27.0+cpu", requires=["torch==2.12.0"])
+    for _ in range(2):
+        downloads = torch_index.downloads
+        start_afresh(uv)
+        assert install_torch(uv, torch_index.url, "torchvision")["torch"] == "2.12.0+cpu"
+        assert "2.12.0" in Path(uv.python.site_packages, "torch/__init__.py").read_text()
+    assert "torch==2.12.0+cpu (from the cache)" in capsys.readouterr().out
+    assert torch_index.downloads == downloads
+
+
+def test_packages_are_listed_again_after_any_command(uv, pypi):
+    pypi.add("a", "1.0")
+    uv.install("a", "a")
+    assert uv.packages() is uv.packages()
+    uv.shell.run(["rm", "-r", f"{uv.python.site_packages}/a-1.0.dist-info"])
+    assert uv.packages() == {}

@@ -89,12 +89,13 @@ class PackageCache:
         if not (manifest := self._intact_manifest(key)):
             return False
         source, made = f"{self._folder}/{key}/files", []
+        put = os.link if is_ours else _copy
         try:
             for name in _with_folders(manifest, prefix):
                 # Several of NVIDIA's packages hold the same `nvidia/__init__.py`.
-                if not os.path.lexists(target := f"{prefix}/{name}"):
+                with suppress(FileExistsError):
+                    put(f"{source}/{name}", target := f"{prefix}/{name}")
                     made.append(target)
-                    (os.link if is_ours else shutil.copy2)(f"{source}/{name}", target)
             # The job that holds the lock may have changed a file while we copied it.
             if is_ours or self._intact_manifest(key):
                 self._note_use(key, prefix)
@@ -219,6 +220,17 @@ def _signature(path: str) -> list[int]:
     except OSError:
         return [0, 0, 0]
     return [status.st_size, status.st_mtime_ns, status.st_mode]
+
+
+def _copy(source: str, target: str) -> None:
+    """Like `os.link`, it never replaces a file, which might be another package's link."""
+    if os.path.lexists(target):
+        raise FileExistsError(target)
+    try:
+        shutil.copy2(source, target)
+    except FileNotFoundError:  # `source` went between the copy of its bytes and of its times
+        Path(target).unlink(missing_ok=True)
+        raise
 
 
 def _with_folders(names: Iterable[str], parent: Path) -> Iterable[str]:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from subprocess import Popen
+from threading import Thread
+from typing import Any
 
-from cclmatrix.errors import CannotRunHere, CheckFailed
+from cclmatrix.errors import CheckFailed
 from cclmatrix.jobs.install import pythons, torch_install
 from cclmatrix.jobs.install.cache import PackageCache, open_cache
 from cclmatrix.jobs.install.environment import (
@@ -18,10 +23,12 @@ from cclmatrix.jobs.install.environment import (
     activated_python,
     digest_of_inputs,
 )
-from cclmatrix.jobs.install.interpreter import Interpreter, describe
-from cclmatrix.jobs.install.pip import WITH_BYTECODE, Pip, Unavailable
+from cclmatrix.jobs.install.interpreter import Interpreter, Package, describe
+from cclmatrix.jobs.install.pip import Pip, Unavailable
 from cclmatrix.jobs.install.tool import find_uv
+from cclmatrix.jobs.install.torch_check import TorchCheck
 from cclmatrix.jobs.install.uv import Uv
+from cclmatrix.jobs.install.uv_program import downloads_folder
 from cclmatrix.jobs.install.wheels import install_wheels
 from cclmatrix.jobs.process.shell import Shell
 from cclmatrix.jobs.state.artifacts import ReceivedArtifacts
@@ -46,6 +53,10 @@ class Installation:
         self._reused = False
         self._is_own = False  # whether we made the environment, and it is no overlay
         self._cache: PackageCache | None = None
+        self._open_check: TorchCheck | None = None
+        self._precompiling: Popen[bytes] | None = None
+        # What it cannot delete goes with the scratch folder.
+        self._cleanup = Thread(target=shutil.rmtree, args=(downloads_folder(shell), True))
         self._record = InstallRecord(inputs="")
         self.python: Interpreter | None = None
         self.torch: InstalledTorch | None = None
@@ -96,6 +107,8 @@ class Installation:
             )
         else:
             self._record = self._record.model_copy(update=self._obtain_torch())
+            if self._is_own and not pip.python.has_imported_torch:
+                self._precompiling = pip.python.precompile_torch(self._shell.env)
         self.torch = InstalledTorch(
             version=self._record.versions["torch"], index=self._record.index
         )
@@ -112,7 +125,9 @@ class Installation:
             vendor = self._job.vendor and self._job.vendor.name
             models = [gpu.model for gpu in gpus if gpu.vendor == vendor] if self._job.gpus else None
             wanted = torch_install.requirements_with_dependencies(torch, pip.packages(), models)
-            pip.install("torch's dependencies", *wanted)
+            # Which extras a GPU needs shows only once torch is installed.
+            if not pip.brought_dependencies or any("[" in text for text in wanted):
+                pip.install("torch's dependencies", *wanted)
 
     def constrain(self) -> None:
         if self._is_unmanaged:
@@ -138,7 +153,8 @@ class Installation:
     def install_wheels(self) -> None:
         install_wheels(self._received.wheels, self._job.extras, self._pip, reused=self._reused)
 
-    def check_torch(self, gpus: int) -> None:
+    def check_torch(self, gpus: int, *, suite_follows: bool) -> None:
+        """If `suite_follows`, `finish_check` must be given its report before any script runs."""
         assert self.python and self.torch
         packages = self._pip.packages()
         if self._job.smoke and "numpy" not in packages:
@@ -150,38 +166,48 @@ class Installation:
                 f"{installed.version if installed else 'none'}. Install no torch in `setup`, and "
                 "activate an environment in `prepare`."
             )
-        ours = self._job.torch.from_index
-        env = self._shell.env | (WITH_BYTECODE if ours else {})
+        check = TorchCheck(self._job, self.python, self._shell, self.torch)
         try:
-            build = self.python.torch_build(env, must_import=self._check_must_import())
-        except CheckFailed as error:
-            raise CheckFailed(f"torch {installed.version} does not import in {error}") from None
-        toolkit = torch_install.toolkit_of(build)
-        self.torch = self.torch.model_copy(update={"toolkit": toolkit, "library": build.library})
-        torch_install.check_label(self._job, build.version, self._record.index)
-        torch_install.check_build(self._job, build)
-        console.say(f"torch {build.version}, built for {toolkit or 'the CPU'}")
-        self.mark_complete()
-        if build.devices < gpus:
-            raise CannotRunHere(
-                f"needs {gpus} GPU{'s' * (gpus > 1)}; torch {build.version} sees {build.devices}. "
-                f"Is the driver recent enough for {toolkit}?"
-            )
+            check.check_build(gpus, suite_follows=suite_follows)
+        finally:
+            self.torch = check.torch
+        if check.waits_for_suite:
+            self._open_check = check
+        self.mark_complete()  # a lack of GPUs is no fault of the environment
+        check.check_gpus(gpus)
 
-    def _check_must_import(self) -> bool:
-        """Whether to import even a CPU build, which has no GPUs to count and no NCCL to name."""
-        assert self.python
-        # Where an image forbids bytecode, only this import spares every script the compiling.
-        has_bytecode = Path(self.python.site_packages, "torch/__pycache__").exists()
-        forbidden = bool(self._shell.env.get("PYTHONDONTWRITEBYTECODE"))
-        return self._job.torch.from_index and forbidden and not has_bytecode
+    @property
+    def check_is_open(self) -> bool:
+        return self._open_check is not None
+
+    def finish_check(self, gpus: int, suite_report: Mapping[str, Any]) -> None:
+        assert self._open_check
+        self._open_check.learn_from_suite(suite_report)
+        check, self._open_check = self._open_check, None
+        self.torch = check.torch
+        self.mark_complete()
+        check.check_gpus(gpus)
 
     def mark_complete(self) -> None:
+        if self.check_is_open:  # torch may not even import
+            return
         linked = tuple(self._cache.linked) if self._cache else ()
         self._environment.mark_complete(self._record.model_copy(update={"linked": linked}))
 
+    def packages(self) -> dict[str, Package]:
+        return self._pip.packages()
+
+    def discard_downloads(self) -> None:
+        """While the scripts run: deleting torch's 12,000 files takes seconds on some disks."""
+        self._cleanup.start()
+
     def close(self) -> None:
         """After the job's last process has ended."""
+        if self._precompiling:
+            self._precompiling.kill()
+            self._precompiling.wait()
+        if self._cleanup.is_alive():
+            self._cleanup.join()
         if self._cache:
             self._cache.close()
 
@@ -197,7 +223,11 @@ class Installation:
         torch, pip = self._job.torch, self._pip
         if torch.from_index:
             index = torch_install.choose_index(torch.indexes, pip)
-            versions = torch_install.install_torch(torch, index, pip, self._job.wheel_tag)
+            approve = partial(torch_install.check_before_download, self._job, index)
+            # Pinned dependencies must wait until we know which of the pins still exist.
+            versions = torch_install.install_torch(
+                torch, index, pip, self._job.wheel_tag, None if self._pins.packages else approve
+            )
             return {"index": without_logins(index), "versions": versions}
         found = pip.packages().get("torch")
         if found is None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from subprocess import DEVNULL
+from typing import Any, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -17,7 +19,10 @@ from cclmatrix.errors import CheckFailed
 from cclmatrix.process import capture
 
 _PROBE = Path(__file__).with_name("probe.py")
+_PRECOMPILE = Path(__file__).with_name("precompile.py")
 _IMPORT_SECONDS = 600  # a first import of torch from a network disk is slow
+
+BuildSource = Literal["files", "libraries", "import"]  # from the quickest to the surest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +57,7 @@ class TorchBuild:
     version: str
     toolkits: Mapping[str, str]  # by their names in torch.version
     library: str | None
-    devices: int
+    devices: int | None  # None, like `library`, if only torch's files were read
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,14 +78,24 @@ class Interpreter:
         same_kind = request.endswith("t") == self.version.endswith("t")
         return same_kind and self.version.removesuffix("t").split(".")[: len(wanted)] == wanted
 
+    @property
+    def has_imported_torch(self) -> bool:
+        """Here or, if its files are from the shared cache, in an earlier job."""
+        return any(Path(self.site_packages, "torch/__pycache__").glob("__init__.*"))
+
+    def precompile_torch(self, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        """It only saves time, so what it prints and how it ends do not matter."""
+        command = [self.executable, "-S", str(_PRECOMPILE), f"{self.site_packages}/torch"]
+        return subprocess.Popen(command, env=env, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+
     def packages(self, env: Mapping[str, str]) -> dict[str, Package]:
         """By canonical name. Where a package is installed twice, the copy that is imported."""
         found = (Package(**fields) for fields in _ask(self.executable, "packages", env))
         return {canonicalize_name(package.name): package for package in reversed(list(found))}
 
-    def torch_build(self, env: Mapping[str, str], *, must_import: bool = True) -> TorchBuild:
+    def torch_build(self, env: Mapping[str, str], source: BuildSource) -> TorchBuild:
         vendors = (f"{vendor.version_attribute}:{vendor.device}" for vendor in VENDORS)
-        question = " ".join(["torch_build" if must_import else "quick_torch_build", *vendors])
+        question = " ".join([f"torch_build_from_{source}", *vendors])
         return TorchBuild(**_ask(self.executable, question, env, _IMPORT_SECONDS))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -38,6 +38,9 @@ _ERROR = re.compile(r"^ERROR: .*|^error: .*(?:\n\n.+(?:\n\S.*)?)?|^\S*Error: .*"
 _BOX_DRAWING = re.compile(r"[\u00d7\u2500-\u257f]+>?")
 _UNFETCHED_PAGE = re.compile(r"Could not fetch URL (.*?)(?: - skipping)?$", re.MULTILINE)
 
+# Given the versions that are about to be downloaded, by name, it raises if the job cannot use them.
+Approval = Callable[[Mapping[str, str]], None]
+
 
 class Unavailable(CheckFailed):
     """The indexes answer, and have no such version."""
@@ -53,9 +56,16 @@ class Pip:
         self.shell = shell
         self.retry = retry
         self.config = PipConfig(shell.env, python.prefix)  # the user's, before we add to it
+        self.brought_dependencies = False
+        self._packages: dict[str, Package] = {}
+        self._listed_after: int | None = None  # this many commands
 
     def packages(self) -> dict[str, Package]:
-        return self.python.packages(self.shell.env)
+        """Python is asked again only if a command has run since."""
+        if self._listed_after != self.shell.supervisor.commands_started:
+            self._packages = self.python.packages(self.shell.env)
+            self._listed_after = self.shell.supervisor.commands_started
+        return self._packages
 
     def add_for_all_steps(self, setting: str, value: str) -> None:
         """Extend one of pip's lists, which a variable alone would replace."""
@@ -63,11 +73,24 @@ class Pip:
         configured = self.config.words(setting)
         self.shell.env[variable] = " ".join(dict.fromkeys([*configured, value]))
 
-    def install(self, what: str, *arguments: str, only_from: str | None = None) -> None:
-        attempt = partial(self._attempt, what, arguments, only_from)
+    def install(
+        self,
+        what: str,
+        *arguments: str,
+        only_from: str | None = None,
+        approve: Approval | None = None,
+    ) -> None:
+        """With `approve`, a `--no-deps` install may bring the dependencies too, from any index.
+
+        uv does, to download them all at the same time. `brought_dependencies` then says so.
+        """
+        self.brought_dependencies = False
+        attempt = partial(self._attempt, what, arguments, only_from, approve)
         self.retry.run(f"installing {what}", attempt, console.warn)
 
-    def _attempt(self, what: str, arguments: Sequence[str], only_from: str | None) -> None:
+    def _attempt(
+        self, what: str, arguments: Sequence[str], only_from: str | None, approve: Approval | None
+    ) -> None:
         # With no retries of its own, pip tells only its log that an index did not answer.
         log = self.shell.scratch / "pip.log"
         log.write_bytes(b"")

@@ -6,6 +6,7 @@ if __name__ == "__main__":
     del sys.path[0]  # our own modules' names would shadow the standard library's
 
 import contextlib
+import gc
 import importlib.util
 import json
 import os
@@ -47,8 +48,9 @@ def packages() -> "list[dict[str, object]]":
     ]
 
 
-def torch_build(*vendors: str) -> "dict[str, object]":
+def torch_build_from_import(*vendors: str) -> "dict[str, object]":
     """Each of `vendors` is an attribute of torch.version and a device type, as in `hip:cuda`."""
+    gc.disable()  # a quarter of the import's time
     torch = importlib.import_module("torch")
     devices = dict(vendor.split(":") for vendor in vendors)
     toolkits = {name: getattr(torch.version, name, None) for name in devices}
@@ -65,16 +67,41 @@ def torch_build(*vendors: str) -> "dict[str, object]":
     }
 
 
-def quick_torch_build(*vendors: str) -> "dict[str, object]":
-    """The import takes seconds, and all that there is to know of a CPU build is in one file."""
+def torch_build_from_files(*vendors: str) -> "dict[str, object]":
+    """The import takes seconds, and the version and the toolkits are in one file."""
     found = importlib.util.find_spec("torch")
     version = {}
     if found and found.origin:
         with contextlib.suppress(OSError):
             version = runpy.run_path(found.origin.replace("__init__.py", "version.py"))
-    if not version.get("__version__") or any(version.get(v.partition(":")[0]) for v in vendors):
-        return torch_build(*vendors)
-    return {"version": version["__version__"], "toolkits": {}, "library": None, "devices": 0}
+    if not version.get("__version__"):
+        return torch_build_from_import(*vendors)
+    names = (vendor.partition(":")[0] for vendor in vendors)
+    return {
+        "version": version["__version__"],
+        "toolkits": {name: str(version[name]) for name in names if version.get(name)},
+        "library": None,
+        "devices": None,
+    }
+
+
+def torch_build_from_libraries(*vendors: str) -> "dict[str, object]":
+    """Load torch's C++ libraries without its Python modules, in a third of the time.
+
+    This takes private names, which only CUDA and ROCm builds have. On a failure the caller imports.
+    """
+    import ctypes
+
+    build = torch_build_from_files(*vendors)
+    found = importlib.util.find_spec("torch")
+    assert found and found.origin
+    sys.modules["torch"] = importlib.util.module_from_spec(found)  # __init__.py does not run
+    dependencies = found.origin.replace("__init__.py", "lib/libtorch_global_deps.so")
+    ctypes.CDLL(dependencies, ctypes.RTLD_GLOBAL)
+    native = importlib.import_module("torch._C")
+    nccl = native._nccl_version()
+    library = f"{nccl >> 32}.{nccl >> 16 & 0xFFFF}.{nccl & 0xFFFF}"
+    return {**build, "library": library, "devices": native._cuda_getDeviceCount()}
 
 
 def _usable_devices(module: Any) -> int:

@@ -15,7 +15,7 @@ from packaging.version import Version
 from cclmatrix.backends import MOST_SPECIFIC_FIRST, WHEEL_TAG
 from cclmatrix.errors import CclmatrixError, CheckFailed
 from cclmatrix.jobs.install.interpreter import Package, TorchBuild
-from cclmatrix.jobs.install.pip import Pip, Unavailable
+from cclmatrix.jobs.install.pip import Approval, Pip, Unavailable
 from cclmatrix.jobs.state.secrets import without_logins
 from cclmatrix.matrix.plan import DEFAULT_INDEX, Job, Torch, minor_release
 from cclmatrix.remote.wheels import PYTORCH_INDEX, is_nightly, why_outdated
@@ -34,12 +34,13 @@ def choose_index(indexes: Sequence[str], pip: Pip) -> str:
     return indexes[-1]
 
 
-def install_torch(torch: Torch, index: str, pip: Pip, wheel_tag: str = "cpu") -> dict[str, str]:
-    """Install no dependencies, since that index may lack them. Return the versions by name."""
-
+def install_torch(
+    torch: Torch, index: str, pip: Pip, wheel_tag: str = "cpu", approve: Approval | None = None
+) -> dict[str, str]:
+    """Return the versions by name. That index may lack their dependencies: see `Pip.install`."""
     picker = _BuildPicker(torch, index, pip, wheel_tag)
 
-    def install(*requirements: str) -> dict[str, Package]:
+    def install(*requirements: str, approve: Approval | None = None) -> dict[str, Package]:
         requirements = tuple(map(picker.pin, requirements))
         source = "pip's default index" if index == DEFAULT_INDEX else without_logins(index)
         pip.install(
@@ -48,6 +49,7 @@ def install_torch(torch: Torch, index: str, pip: Pip, wheel_tag: str = "cpu") ->
             *(["--pre"] if torch.request in ("test", "nightly") or ".dev" in torch.request else []),
             *requirements,
             only_from=None if index == DEFAULT_INDEX else index,
+            approve=approve,
         )
         return pip.packages()
 
@@ -56,6 +58,7 @@ def install_torch(torch: Torch, index: str, pip: Pip, wheel_tag: str = "cpu") ->
     installed = install(
         f"torch=={torch.exact_version}" if torch.exact_version else "torch",
         *map(str, companions.values()),
+        approve=approve,
     )
     # A companion with an environment marker may not have been installed.
     companions = {name: companions[name] for name in companions if name in installed}
@@ -143,6 +146,14 @@ def requirements_with_dependencies(
             offered = set(package.extras)
             each.extras |= chosen if chosen <= offered else offered & {"device-all"}
     return list(map(str, requirements))
+
+
+def check_before_download(job: Job, index: str, versions: Mapping[str, str]) -> None:
+    """Raise now what `check_label` and `check_age` would raise gigabytes later."""
+    check_label(job, versions["torch"], index)
+    _, is_too_old = why_outdated(job.torch, Version(versions["torch"])) or ("", False)
+    if is_too_old:
+        check_age(job.torch, versions["torch"], without_logins(index), is_fresh=True)
 
 
 def check_age(torch: Torch, version: str, index: str | None, *, is_fresh: bool) -> None:

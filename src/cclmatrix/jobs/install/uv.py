@@ -6,25 +6,22 @@ be given, when uv is missing, and from uv's first failure on.
 
 from __future__ import annotations
 
-import hashlib
-import importlib.util
-import json
-import platform
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from importlib.metadata import PathDistribution
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cclmatrix.errors import CheckFailed
 from cclmatrix.jobs.install.cache import PackageCache
 from cclmatrix.jobs.install.downloads import network_fault
 from cclmatrix.jobs.install.interpreter import Interpreter
-from cclmatrix.jobs.install.pip import Pip
+from cclmatrix.jobs.install.pip import Approval, Pip
+from cclmatrix.jobs.install.resolution import InstallRequest, ResolvedWheel, resolve
 from cclmatrix.jobs.install.tool import find_uv
+from cclmatrix.jobs.install.uv_program import UvFailed, UvProgram, embedded_wheels
 from cclmatrix.jobs.process.shell import Shell
 from cclmatrix.matrix.plan import minor_release
 from cclmatrix.remote.settings import PipConfig
@@ -32,12 +29,6 @@ from cclmatrix.report import console
 from cclmatrix.retry import RetryPolicy, Transient
 
 _FLAGS = {"--no-deps": "--no-deps", "--pre": "--prerelease=allow", "--force-reinstall": None}
-_LISTED_PACKAGE = re.compile(r"^([\w.-]+)==(\S+).*\n(?: +#.*\n)*? +# from (.+)", re.MULTILINE)
-_LOCKED_PACKAGE = re.compile(r'name = "([\w.-]+)"\nversion = "([\w.+!-]+)"')
-
-
-class _UvFailed(Exception):
-    """Its argument is uv's output."""
 
 
 class Uv(Pip):
@@ -47,160 +38,145 @@ class Uv(Pip):
         """Only an environment that we made may link to `cache`."""
         super().__init__(python, shell, retry)
         self._cache = cache
-        self._program = find_uv(shell.env)
+        path = find_uv(shell.env)
+        self._uv = UvProgram(path, python, shell) if path else None
         self._has_failed = False
 
     def seed(self) -> None:
         """Give a new environment pip and, before Python 3.12, setuptools, as virtualenv does."""
         is_old = minor_release(self.python.version) in ("3.10", "3.11")
-        env = {"UV_FIND_LINKS": _embedded_wheels().as_uri()}
+        request = InstallRequest(
+            requirements=["pip", *["setuptools"] * is_old],
+            env={"UV_FIND_LINKS": embedded_wheels().as_uri()},
+            options=["--no-deps", "--no-index", "--quiet"],
+        )
         try:
-            self._install(
-                ["--no-deps", "--no-index", "--quiet"], ["pip", *["setuptools"] * is_old], env
-            )
-        except _UvFailed as error:
+            self._install(request)
+        except UvFailed as error:
             raise CheckFailed(f"cannot give the environment pip: {error}") from None
 
-    def _attempt(self, what: str, arguments: Sequence[str], only_from: str | None) -> None:
+    def _attempt(
+        self, what: str, arguments: Sequence[str], only_from: str | None, approve: Approval | None
+    ) -> None:
         flags = [word for word in arguments if word.startswith("-")]
         # It is read again each time, since `setup` may have changed it.
-        env = PipConfig(self.shell.env, self.python.prefix).for_uv(only_from)
-        if self._program and env is not None and not self._has_failed and {*flags} <= {*_FLAGS}:
-            requirements = [word for word in arguments if word not in flags]
-            options = list(filter(None, map(_FLAGS.get, flags)))
+        config = PipConfig(self.shell.env, self.python.prefix)
+        env = config.for_uv(only_from)
+        if self._uv and env is not None and not self._has_failed and {*flags} <= {*_FLAGS}:
+            request = InstallRequest(
+                requirements=[word for word in arguments if word not in flags],
+                env=env,
+                options=list(filter(None, map(_FLAGS.get, flags))),
+            )
+            everywhere = config.for_uv(extra_index=only_from)
             try:
-                return self._install(options, requirements, env, "--force-reinstall" in flags)
-            except _UvFailed as error:
+                if approve and everywhere and not request.has_urls and not self._has_any(request):
+                    return self._install_with_dependencies(request, approve, everywhere, only_from)
+                return self._install(request, force="--force-reinstall" in flags)
+            except UvFailed as error:
                 self._has_failed = True
                 # With several sources, pip may not need the one that failed.
                 if only_from and (fault := network_fault(str(error))):
                     raise Transient(fault) from None
                 console.say("uv could not do it, so pip takes over")
-        return super()._attempt(what, arguments, only_from)
+        return super()._attempt(what, arguments, only_from, approve)
 
-    def _install(
-        self, options: list[str], wanted: list[str], env: Mapping[str, str], force: bool = False
-    ) -> None:
-        prefix, before = Path(self.python.prefix), self._installed()
-        present = before.keys() & _names(wanted)
-        missing = {}
+    def _install(self, request: InstallRequest, *, force: bool = False) -> None:
+        assert self._uv
+        installed = self._installed()
+        replaced = sorted(installed.keys() & request.names) if force else []
         # Files and URLs are what a build just made, so no other job has a use for them.
-        if self._cache and not any(" @ " in text for text in wanted):
-            for name, version, key in self._resolve(options, wanted, env, before):
-                if self._cache.install(key, prefix):
-                    if "--quiet" not in options:
-                        console.say(f" + {name}=={version} (from the cache)")
-                else:
-                    missing[name] = version, key
-            if (
-                "--no-deps" in options
-                and not present
-                and _names(wanted) <= self._installed().keys()
-            ):
-                return
-        reinstall = [f"--reinstall-package={name}" for name in present if force]
-        self._run(["install", *options, *reinstall, *wanted], env)
-        after = self._installed()
-        for name, (version, key) in missing.items():
-            # A newer one may have been published since we resolved.
-            if self._cache and name in after and after[name].stem.endswith(f"-{version}"):
-                self._cache.add(key, prefix, after[name])
+        if not self._cache or request.has_urls:
+            reinstall = [f"--reinstall-package={name}" for name in replaced]
+            self._download(replace(request, options=request.options + reinstall), [])
+            return
+        kept = {name: folder for name, folder in installed.items() if name not in replaced}
+        wheels = resolve(self._uv, request, kept)
+        if replaced:  # only now, so that they stay if the index has nothing to replace them
+            self._uv.run(["uninstall", "--quiet", *replaced], {})
+        missing = self._take_from_cache(wheels, quiet="--quiet" in request.options)
+        linked = {wheel.name for wheel in wheels if wheel not in missing}
+        if not ("--no-deps" in request.options and request.names <= linked):
+            self._download(request, missing)
 
-    def _resolve(
+    def _install_with_dependencies(
         self,
-        options: list[str],
-        wanted: list[str],
-        env: Mapping[str, str],
-        skip: Mapping[str, Path],
-    ) -> Iterator[tuple[str, str, str]]:
-        """The name, version and cache key of each wheel that an install would take."""
-        scratch = self.shell.scratch
-        (scratch / "wanted.txt").write_text("\n".join(wanted), encoding="utf-8")
-        # Told what the installed packages need, uv does not fetch torch's wheel to read that.
-        described = (skip[name] for name in _names(wanted) & skip.keys())
-        (scratch / "uv.toml").write_text("".join(map(_as_static_metadata, described)), "utf-8")
-        has_folders = "UV_FIND_LINKS" in env or any("file:" in value for value in env.values())
-        if "--no-deps" not in options:  # torch needs a setuptools, which the index may lack
-            links = filter(None, [env.get("UV_FIND_LINKS"), _embedded_wheels().as_uri()])
-            env = {**env, "UV_FIND_LINKS": ",".join(links)}
-        known = set(skip)
-
-        def compile_to(name: str, *flags: str) -> str:
-            (scratch / name).unlink(missing_ok=True)  # or its versions would be preferred
-            command = ["compile", f"{scratch}/wanted.txt", f"--output-file={scratch / name}"]
-            command += [*options, *flags, *(f"--no-emit-package={name}" for name in known)]
-            self._run([*command, "--quiet", "--no-header"], env, scratch / "uv.toml")
-            return (scratch / name).read_text(encoding="utf-8")
-
-        # For the lock below, uv would read the whole of each wheel that lies in a folder.
-        if has_folders:
-            listed = _LISTED_PACKAGE.findall(compile_to("listed.txt", "--emit-index-annotation"))
-            for name, version, source in listed:
-                if files := _wheel_files(name, version, source):
-                    known.add(name)
-                    yield name, version, self._key(name, version, files)
-            if all(name in known for name, _, _ in listed):
-                return
-        for package in compile_to("pylock.toml").split("[[packages]]")[1:]:
-            named = _LOCKED_PACKAGE.search(package)
-            hashes = re.findall(r'sha256 = "(\w+)"', package.partition("\nwheels = ")[2])
-            if named and hashes:
-                yield named[1], named[2], self._key(named[1], named[2], hashes)
-
-    def _key(self, name: str, version: str, wheels: list[str]) -> str:
-        system = (minor_release(self.python.version), platform.machine(), platform.libc_ver())
-        digest = hashlib.sha256(ascii((system, sorted(wheels))).encode()).hexdigest()
-        return f"{name}-{version}-{digest[:24]}"
-
-    def _run(
-        self, arguments: list[str], env: Mapping[str, str], config: Path | None = None
+        request: InstallRequest,
+        approve: Approval,
+        everywhere: Mapping[str, str],
+        only_from: str | None,
     ) -> None:
-        assert self._program
-        # The user's own uv settings are for their scripts. `default` means pip's configuration.
-        theirs = (name for name in self.shell.env if name.startswith("UV_") and name not in env)
-        command = ["env", *(f"-u{name}" for name in theirs), self._program, "pip"]
-        command += [*arguments, f"--python={self.python.executable}", "--no-progress"]
-        command += [f"--config-file={config}" if config else "--no-config"]
-        command += [f"--cache-dir={self.shell.scratch}/uv"]
-        finished = self.shell.run(command, env)
-        if finished.status:
-            raise _UvFailed(finished.tail)
+        """Or without them, if they do not fit. `everywhere` has the settings for dependencies."""
+        assert self._uv
+        # These are settled first, so that no dependency can steer uv to an older torch.
+        wheels = resolve(self._uv, request, {})
+        versions = {wheel.name: wheel.version for wheel in wheels}
+        if versions.keys() != request.names:  # one has no wheel, or is for another platform
+            self._install(request)
+            return
+        approve(versions)
+        missing = self._take_from_cache(wheels)
+        whole = InstallRequest(
+            requirements=[_pinned(text, versions) for text in request.requirements],
+            env=self._with_build_constraint(everywhere, versions),
+            own_index=only_from if missing else None,
+        )
+        try:
+            wheels = resolve(self._uv, whole, self._installed(), silent=True)
+        except UvFailed as error:
+            if network_fault(str(error)):
+                raise
+            if missing:  # a later step finds versions that fit, or says why there are none
+                self._download(request, missing)
+            return
+        missing += self._take_from_cache([wheel for wheel in wheels if wheel.name not in versions])
+        self._download(whole, missing)
+        self.brought_dependencies = True
+
+    def _with_build_constraint(
+        self, env: Mapping[str, str], versions: Mapping[str, str]
+    ) -> dict[str, str]:
+        """For a dependency that has no wheel, and is built against torch."""
+        path = self.shell.scratch / "build-constraints.txt"
+        path.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))
+        constraints = [*env.get("UV_BUILD_CONSTRAINT", "").split(), path.as_uri()]
+        return {**env, "UV_BUILD_CONSTRAINT": " ".join(constraints)}
+
+    def _take_from_cache(
+        self, wheels: list[ResolvedWheel], *, quiet: bool = False
+    ) -> list[ResolvedWheel]:
+        """Return those that it lacks."""
+        missing = []
+        for wheel in wheels:
+            if not (self._cache and self._cache.install(wheel.key, Path(self.python.prefix))):
+                missing.append(wheel)
+            elif not quiet:
+                console.say(f" + {wheel.name}=={wheel.version} (from the cache)")
+        return missing
+
+    def _download(self, request: InstallRequest, missing: list[ResolvedWheel]) -> None:
+        """Let uv install whatever `request` still lacks, and add `missing` to the cache."""
+        assert self._uv
+        inputs = request.requirements
+        if request.own_index:
+            inputs = [f"--requirements={request.write(self.shell.scratch)}"]
+        self._uv.run(["install", *request.options, *inputs], request.env)
+        installed = self._installed()
+        for wheel in missing:
+            # A newer one may have been published since we resolved.
+            dist_info = installed.get(wheel.name)
+            if self._cache and dist_info and dist_info.stem.endswith(f"-{wheel.version}"):
+                self._cache.add(wheel.key, Path(self.python.prefix), dist_info)
+
+    def _has_any(self, request: InstallRequest) -> bool:
+        return bool(request.names & self._installed().keys())
 
     def _installed(self) -> dict[str, Path]:
         folders = Path(self.python.site_packages).glob("*.dist-info")
         return {canonicalize_name(folder.name.partition("-")[0]): folder for folder in folders}
 
 
-def _names(requirements: list[str]) -> set[str]:
-    return {canonicalize_name(Requirement(text).name) for text in requirements}
-
-
-def _wheel_files(name: str, version: str, source: str) -> list[str]:
-    """The path, size and time of each, if `source` is a folder or an index on this machine."""
-    if not source.startswith("file:"):
-        return []
-    folder = Path(unquote(urlsplit(source).path))
-    start = f"{name.replace('-', '_')}-{version}-"
-    files = (*folder.glob("*.whl"), *folder.glob(f"{name}/*.whl"))
-    found = ((file, file.stat()) for file in files if file.name.lower().startswith(start))
-    return [f"{file} {status.st_size} {status.st_mtime_ns}" for file, status in found]
-
-
-def _as_static_metadata(dist_info: Path) -> str:
-    """A table of uv.toml. JSON's strings and lists are TOML's too."""
-    metadata = PathDistribution(dist_info).metadata
-    fields = {
-        "name": metadata["Name"],
-        "version": metadata["Version"],
-        "requires-dist": metadata.get_all("Requires-Dist") or [],
-        "provides-extra": metadata.get_all("Provides-Extra") or [],
-    }
-    lines = (f"{key} = {json.dumps(value)}\n" for key, value in fields.items())
-    return "".join(["[[dependency-metadata]]\n", *lines])
-
-
-def _embedded_wheels() -> Path:
-    """virtualenv's pip and setuptools. Importing it would take half a second."""
-    package = importlib.util.find_spec("virtualenv")
-    assert package and package.origin
-    return Path(package.origin).parent / "seed/wheels/embed"
+def _pinned(text: str, versions: Mapping[str, str]) -> str:
+    requirement = Requirement(text)
+    requirement.specifier = SpecifierSet(f"=={versions[canonicalize_name(requirement.name)]}")
+    return str(requirement)

@@ -52,6 +52,7 @@ class JobSupervisor:
 
     def __init__(self, secrets: Secrets, seconds: float) -> None:
         self.secrets = secrets
+        self.commands_started = 0
         self._deadline = time.monotonic() + seconds
         self._cleanup_commands = 0
         self._pipes = selectors.DefaultSelector()
@@ -79,9 +80,13 @@ class JobSupervisor:
         cwd: Path,
         env: Mapping[str, str],
         on_output: Callable[[str], None] | None = None,
+        silent: bool = False,
     ) -> CommandResult:
-        """Return when `command` exits. What it left in the background runs and prints on."""
-        output = _Output(self.secrets, on_output)
+        """Return when `command` exits. What it left in the background runs and prints on.
+
+        If `silent`, its output is only returned.
+        """
+        output = _Output(self.secrets, on_output, silent=silent)
         with self._pipe_to(output) as writing, Path(os.devnull).open("rb") as nothing:
             child = self._start(command, cwd, env, [nothing.fileno(), writing, writing])
         try:
@@ -141,6 +146,7 @@ class JobSupervisor:
     ) -> _Child:
         if self.seconds_left <= 0:
             raise TimedOut
+        self.commands_started += 1
         request = {
             "command": list(map(os.fsencode, command)),
             "cwd": os.fsencode(cwd),
@@ -218,8 +224,11 @@ class _Child(_Reply):
 class _Output:
     """One command's output, shown as it comes. What may be a secret's start is held back."""
 
-    def __init__(self, secrets: Secrets, on_output: Callable[[str], None] | None) -> None:
+    def __init__(
+        self, secrets: Secrets, on_output: Callable[[str], None] | None, *, silent: bool
+    ) -> None:
         self.tail = ""
+        self._silent = silent
         self._on_output = on_output
         self._secrets = secrets
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -244,7 +253,8 @@ class _Output:
         self.tail = (self.tail + text)[-_TAIL_CHARACTERS:]
         if self._on_output:
             self._on_output(text)
-        print(text, end="", flush=True)
+        if not self._silent:
+            print(text, end="", flush=True)
 
 
 @contextmanager
