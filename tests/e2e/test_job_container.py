@@ -54,6 +54,29 @@ def test_a_job_runs_in_its_image_with_cis_flags_and_leaves_files_that_the_user_o
     assert "<***> <>" in (project.results("test-ci-2.13.0") / "job.log").read_text()
 
 
+def test_a_cached_folder_outside_the_project_is_kept_as_in_ci(project):
+    project.write(
+        """
+        targets: [{runner: boxed, torch: 2.13.0, index: default}]
+        stages:
+          test:
+            cache: {path: ~/deps, key-files: pins}
+            run: |
+              test -d ~/deps || { mkdir ~/deps; cp now ~/deps/made; }
+              echo "made in <$(cat ~/deps/made)>"; test "$(cat now)" != failure
+        """,
+        project=PROJECT + RUNNER.format(image=IMAGE),
+    )
+    for now, pins, made_in in (
+        ("first", "1", "first"),
+        ("failure", "2", "failure"),
+        ("third", "1", "first"),
+    ):
+        (project.root / "now").write_text(now)
+        (project.root / "pins").write_text(pins)
+        assert f"made in <{made_in}>" in project.run("test-ci", status=int(now == "failure"))
+
+
 def test_a_failure_inside_is_reported_outside(project):
     write_job(project, "exit 9")
     assert "failed in run: exit status 9" in project.run("test-ci", status=1)

@@ -19,6 +19,7 @@ from cclmatrix.jobs.install.tool import INSTALLER_VARIABLE
 from cclmatrix.jobs.lock_writer import LockWriter
 from cclmatrix.jobs.process.supervisor import cancellable
 from cclmatrix.jobs.state.context import make_context
+from cclmatrix.jobs.state.folder_caches import kept_between_containers
 from cclmatrix.jobs.state.lock import Image, Source
 from cclmatrix.jobs.state.options import RunOptions
 from cclmatrix.matrix.load import load_plan
@@ -47,7 +48,12 @@ def _main(path: Path) -> None:
     context = replace(context, image=request.image, paths=replace(context.paths, in_container=True))
     machine, secrets = LocalMachine(), context.variables.secrets(context.job)
     lock_writer = LockWriter(context, machine.hardware, secrets)
-    with suppress(KeyboardInterrupt), cancellable(), lock_writer.recording_failure():
+    with (
+        suppress(KeyboardInterrupt),
+        cancellable(),
+        lock_writer.recording_failure(),
+        kept_between_containers(context),
+    ):
         execute(context, lock_writer, machine, secrets, request.deadline - time.time())
 
 
