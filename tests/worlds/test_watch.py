@@ -118,7 +118,8 @@ dist.init_process_group("gloo", store=store, rank=int(os.environ["RANK"]), world
 if attempt == "0" and dist.get_rank() == 1:
     raise ValueError("the first attempt fails")  {FAULT}
 dist.barrier()
-print("finished attempt", attempt)
+# The ranks share a pipe and are unbuffered, so the pieces of a `print` could interleave.
+os.write(1, f"finished attempt {{attempt}}\\n".encode())
 """
 ALONE = """
 import contextlib, torch.distributed as dist
@@ -176,7 +177,7 @@ def test_torchrun_restarts_its_ranks_and_the_failure_is_still_reported(tmp_path)
     run = run_watch(tmp_path, {"train.py": RESTARTS}, "--", *torchrun, "train.py")
     assert run.verdicts == [("exception", [1]), None]
     assert run.blamed_line().endswith(FAULT)
-    assert (run.stdout.count("finished attempt 1"), run.status) == (2, 1)
+    assert (run.stdout.splitlines().count("finished attempt 1"), run.status) == (2, 1)
 
 
 @pytest.mark.parametrize(("script", "status"), [("exit 0", 0), ("exit 7", 7), ("kill -9 $$", 137)])

@@ -55,6 +55,7 @@ class AttachedRanks(LocalRanks):
         return [rank for rank in self.expected if rank not in self.members]
 
     def add(self, member: Member) -> None:
+        member.process.worlds.add(self._logs.name)
         self._arrivals.put(member)
 
     def wake(self) -> None:
@@ -99,7 +100,9 @@ class AttachedRanks(LocalRanks):
         others = [
             each
             for each in self._list_processes()
-            if each not in known and (each.ended_at is None or each.ended_at > began)
+            if each not in known
+            and each.may_be_peer_of(known)
+            and (each.ended_at is None or each.ended_at > began)
         ]
         siblings = [each for each in others if each.parent in parents]
         children = [each for each in others if each.parent in pids]
@@ -110,6 +113,7 @@ class AttachedRanks(LocalRanks):
             found = dict(zip(missing, unnamed, strict=True))
         for rank in missing:
             if process := found.get(rank):
+                process.worlds.add(self._logs.name)
                 self._admit(_unjoined_member(rank, process, self._logs / f"journal-{rank}"))
 
     def end_with_descendants(self, grace: float) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,12 +22,17 @@ class AttachedProcess:
     stack: Path
     started: float  # on the monotonic clock
     rank: int | None  # from its environment, or else in its latest world
+    worlds: set[str] = field(default_factory=set)  # that it has joined, or was missing from
     messages: list[Message] = field(default_factory=list)  # of a process that is in no world
     exit_code: int | None = None  # negative for a signal
     ended_at: float | None = None
     _announced_code: int | None = None
     _is_skip: bool = False
     _gone_at: float | None = None
+
+    def may_be_peer_of(self, ranks: Iterable[AttachedProcess]) -> bool:
+        """Not if it is left over from other processes' worlds, such as an earlier test's."""
+        return not self.worlds or any(self.worlds & each.worlds for each in ranks)
 
     def announce_exit(self, message: Message) -> None:
         self._announced_code, self._is_skip = message["code"] or 0, message["is_skip"]

@@ -271,7 +271,7 @@ def _is_ended_with(world: AttachedWorld, process: AttachedProcess, sender: int) 
     A rank that kills a peer is a fault like any other. Lightning's rank 0 is both rank and parent.
     """
     ranks = world.taken.values()
-    if process.parent != sender:
+    if process.parent != sender or not process.may_be_peer_of(ranks):
         return False
     is_incomplete = world.placement is None and len(ranks) < world.call.size
     return process in ranks or (is_incomplete and any(each.parent == sender for each in ranks))
