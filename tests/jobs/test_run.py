@@ -200,6 +200,17 @@ def test_the_seed_in_env_is_the_locks_and_extensions_get_a_folder_of_their_own(p
         assert (lock["seed"], lock["failure"]) == (seed, "exit status 7")
 
 
+def test_a_diagnosis_and_the_job_name_one_command_to_reproduce_it(project, invoke):
+    program = "from cclmatrix.ranks.job import command_to_reproduce as c; exit('use ' + c())"
+    project.write(f"""
+        targets: [{{runner: cpu, torch: none}}]
+        stages: {{test: {{run: python -c "{program}"}}}}
+    """)
+    output = invoke("test-ci", "--shake", "7").output
+    command = output.partition("\nuse ")[2].partition("\n")[0]
+    assert command.endswith(" -- --shake 7") and f"reproduce: {command}\n" in output
+
+
 def test_a_script_that_passed_on_a_retry_is_flaky_in_the_summary_and_the_lock(
     project, invoke, tmp_path, monkeypatch
 ):

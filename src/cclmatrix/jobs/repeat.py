@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 
 from cclmatrix.errors import CheckFailed
 from cclmatrix.jobs.lock_writer import LockWriter
 from cclmatrix.jobs.process.shell import Shell
+from cclmatrix.jobs.process.supervisor import TimedOut
 from cclmatrix.jobs.pytest_results import logs_folder
 from cclmatrix.jobs.state.context import RunContext
 from cclmatrix.jobs.state.lock import Phase, RepeatedTest
 from cclmatrix.jobs.state.options import MAX_SEED
-from cclmatrix.jobs.state.pytest_runs import read_logs
+from cclmatrix.jobs.state.pytest_runs import log_files, read_logs
 from cclmatrix.records import as_line
 from cclmatrix.report import console
 
@@ -20,13 +22,26 @@ REPEAT_HEADER = ("Test", "Failed", "Seeds")
 
 
 def repeat(
-    run_tests: Callable[[int], None], context: RunContext, shell: Shell, lock_writer: LockWriter
+    run_tests: Callable[[int], None],
+    context: RunContext,
+    shell: Shell,
+    lock_writer: LockWriter,
 ) -> None:
     """`run_tests` takes a seed. Each run has its own, and has the job's whole timeout."""
     count, prepared = context.options.repeat, dict(shell.env)
     runs: Counter[str] = Counter()
     failed_seeds: dict[str, list[int]] = {}  # for each step, and each pytest test that failed
     failures: list[tuple[Phase | None, int, str]] = []
+
+    def count_run(seed: int, steps_before: int, files_before: set[Path]) -> None:
+        steps = shell.outcomes[steps_before:]
+        logs = read_logs(log_files(logs_folder(context)) - files_before)
+        runs.update({test for log in logs for test in log.outcomes} | dict(steps).keys())
+        for title, passed in steps:
+            failed_seeds.setdefault(title, []).extend([] if passed else [seed])
+        for test in sorted({test for log in logs for test in log.ever_failed}):
+            failed_seeds.setdefault(test, []).append(seed)
+
     try:
         for number in range(count):
             seed = (context.seed + number) % (MAX_SEED + 1)
@@ -34,20 +49,15 @@ def repeat(
             lock_writer.update(seed=seed)
             shell.env, shell.github_steps.has_failed = dict(prepared), False
             shell.supervisor.extend(context.job.timeout - shell.supervisor.seconds_left)
-            steps_before, logs_before = len(shell.outcomes), len(read_logs(logs_folder(context)))
+            before = len(shell.outcomes), log_files(logs_folder(context))
             try:
                 run_tests(seed)
             except CheckFailed as error:
                 failures.append((lock_writer.lock.phase, seed, str(error)))
-            steps, logs = (
-                shell.outcomes[steps_before:],
-                read_logs(logs_folder(context))[logs_before:],
-            )
-            runs.update({test for log in logs for test in log.outcomes} | dict(steps).keys())
-            for title, passed in steps:
-                failed_seeds.setdefault(title, []).extend([] if passed else [seed])
-            for test in sorted({test for log in logs for test in log.failed_tests}):
-                failed_seeds.setdefault(test, []).append(seed)
+            except TimedOut:  # a hang is what many races end in
+                count_run(seed, *before)
+                raise
+            count_run(seed, *before)
     finally:  # Ctrl-C and a timeout keep the counts so far
         tests = tuple(
             RepeatedTest(title=as_line(title), runs=runs[title], failed_seeds=tuple(seeds))

@@ -14,6 +14,9 @@ from cclmatrix.startup import SHARED_GPUS_VARIABLE
 ALLOW_BLIND_VARIABLE = "CCL_ALLOW_BLIND"  # the reason that the matrix gives
 DURATIONS_VARIABLE = "CCL_DURATIONS"  # the file that balances shards, if the project has one
 TEST_LOGS_VARIABLE = "CCL_TEST_LOGS"  # a folder, for the outcomes of each pytest run
+KEPT_TESTS_FILE = "kept.json"  # in that folder: the tests that this shard must run
+IN_PYTEST_VARIABLE = "CCL_IN_PYTEST"  # set below one of the job's own pytest runs
+REPRODUCE_VARIABLE = "CCL_REPRODUCE"  # the command that runs this job again, with its seed
 DIAGNOSES_VARIABLE = "CCL_DIAGNOSES"  # a file, while a script that has `retry` runs
 
 
@@ -26,6 +29,11 @@ def ranks_of_job() -> int | None:
 
 def job_shares_gpus() -> bool:
     return bool(os.environ.get(SHARED_GPUS_VARIABLE))
+
+
+def command_to_reproduce() -> str | None:
+    job = os.environ.get("CCL_JOB")
+    return job and os.environ.get(REPRODUCE_VARIABLE, f"nox -s {job}")
 
 
 def forbid_retry(summary: str) -> None:

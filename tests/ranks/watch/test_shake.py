@@ -22,8 +22,8 @@ RACE = """
 def shaken():
     with Launcher(env={"CCL_SHAKE": "1", "GLOO_SOCKET_IFNAME": "lo"}) as launcher:
 
-        def run(folder, *arguments):
-            script = ScriptProgram(target=str(write_script(folder, RACE)), arguments=arguments)
+        def run(folder, *arguments, body=RACE):
+            script = ScriptProgram(target=str(write_script(folder, body)), arguments=arguments)
             setup = launcher.probe(Request(backend="gloo", ranks=4))
             return launcher.run(script, setup, Limits(timeout=30, deadline=120))
 
@@ -38,6 +38,36 @@ def test_a_group_that_is_destroyed_too_early_breaks_a_peer(shaken, tmp_path):
 def test_with_the_barrier_nothing_fails(shaken, tmp_path):
     outcome = shaken(tmp_path, "6", "barrier")
     assert (outcome.diagnosis, outcome.blind_spots) == (None, ())
+
+
+def test_a_groups_store_is_still_torchs_own(shaken, tmp_path):
+    body = """
+        import gc
+        group = dist.new_group()
+        store = dist.distributed_c10d._get_process_group_store(group)
+        assert store.has_extended_api()
+        dist.barrier()
+        dist.destroy_process_group(group)
+        del group
+        gc.collect()
+        store.set(f"after {rank}", "its group")
+        dist.barrier()
+    """
+    assert shaken(tmp_path, body=body).diagnosis is None
+
+
+def test_a_delay_is_a_small_part_of_a_groups_timeout(shaken, tmp_path):
+    body = """
+        from datetime import timedelta
+        from cclmatrix.ranks.watch import slow_store
+        delays = []
+        slow_store.sleep = delays.append
+        dist.new_group(timeout=timedelta(seconds=2))
+        longest = torch.tensor(float(sum(delays)))
+        dist.all_reduce(longest, dist.ReduceOp.MAX)
+        assert 0 < longest <= 0.2
+    """
+    assert shaken(tmp_path, body=body).diagnosis is None
 
 
 def test_the_watch_keeps_no_group_or_tensor_alive(tmp_path):

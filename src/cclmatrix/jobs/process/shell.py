@@ -8,7 +8,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -70,10 +70,16 @@ class Shell:
             console.say(f"    {title} {outcome} {duration(seconds)}")
 
     def run(
-        self, command: Sequence[str | Path], env: Mapping[str, str] | None = None
+        self,
+        command: Sequence[str | Path],
+        env: Mapping[str, str] | None = None,
+        *,
+        silent: bool = False,
     ) -> CommandResult:
         env = {**self.env, **(env or {})}
-        return self.supervisor.run(command, cwd=self.root, env=env, on_output=self._on_output)
+        return self.supervisor.run(
+            command, cwd=self.root, env=env, on_output=self._on_output, silent=silent
+        )
 
     def which(self, program: str) -> str | None:
         return shutil.which(program, path=self.env.get("PATH"))
@@ -82,7 +88,13 @@ class Shell:
         rest = self.env.get(variable, "").split(os.pathsep)
         self.env[variable] = os.pathsep.join(dict.fromkeys([str(folder), *filter(None, rest)]))
 
-    def run_scripts(self, key: str, scripts: Sequence[Script], via: Sequence[str] = ()) -> None:
+    def run_scripts(
+        self,
+        key: str,
+        scripts: Sequence[Script],
+        via: Sequence[str] = (),
+        around_each: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
         """`via` is a command, such as srun, that runs the rest of its arguments elsewhere."""
         failure: CheckFailed | None = None
         for number, script in zip(numbered(key, len(scripts)), scripts, strict=True):
@@ -93,7 +105,8 @@ class Shell:
                     console.say(f"    {title} is skipped, since `{script.condition}` is false")
                 continue
             try:
-                self._run_with_retries(title, script, via)
+                with around_each():
+                    self._run_with_retries(title, script, via)
                 self.github_steps.record(script, "success")
             except CheckFailed as error:
                 self.github_steps.record(script, "failure")

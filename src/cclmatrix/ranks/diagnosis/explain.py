@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -22,6 +21,7 @@ from cclmatrix.ranks.diagnosis.wording import (
     size,
     where_called,
 )
+from cclmatrix.ranks.job import command_to_reproduce
 from cclmatrix.ranks.outcome import Diagnosis
 from cclmatrix.ranks.processes import signal_name
 from cclmatrix.ranks.spec import Node
@@ -84,8 +84,8 @@ def assemble(
         summary += f"; a tie: any of {names(verdict.culprits)} may be at fault"
     lines = [summary, *([f"  during {label}"] if label else []), *_table(rows, verdict, names)]
     lines += [f"  {note}" for note in verdict.notes]
-    if job := os.environ.get("CCL_JOB"):
-        lines.append(f"  reproduce: nox -s {job}")
+    if command := command_to_reproduce():
+        lines.append(f"  reproduce: {command}")
     at_fault = [node for node in nodes if not set(node.ranks).isdisjoint(verdict.culprits)]
     return Diagnosis(
         kind=verdict.kind,

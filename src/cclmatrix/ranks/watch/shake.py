@@ -9,6 +9,8 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import math
+import os
 import random
 import weakref
 from collections.abc import Callable
@@ -16,13 +18,14 @@ from time import sleep  # bound now: tests on a rank may replace it
 from typing import Any
 
 from cclmatrix.ranks.watch import torch_api
-from cclmatrix.ranks.watch.arguments import OPTIONAL_READERS, READERS
+from cclmatrix.ranks.watch.arguments import OPTIONAL_READERS, READERS, seconds_of
 from cclmatrix.ranks.watch.calls import DESTROY, RENDEZVOUS
 
 __tracebackhide__ = True
 
 _GROUP_SECONDS = 0.05  # after the world has started, and before a teardown
 _CONNECT_SECONDS = 0.5  # at most, for the slowest member of a new group
+_SHARE_OF_TIMEOUT = 0.1  # and at most this much of the group's own timeout
 _CALL_SECONDS = 0.02
 _EARLY_CALLS = 50  # later calls are delayed ever more rarely, so a long run is hardly slower
 
@@ -83,27 +86,28 @@ class _Shaker:
 
         @functools.wraps(create)
         def shaken(*args: Any, **kwargs: Any) -> Any:
-            call = signature.bind(*args, **kwargs)
-            given = call.arguments
+            given = signature.bind(*args, **kwargs).arguments
             members = given["global_ranks_in_group"]  # empty for the default group
             rng = self._random_for(f"group {given['group_name']}")
             everyone = members or range(given["group_size"])
             fastest_first = rng.sample(everyone, len(everyone))
             self._slow_rank = fastest_first[-1]
-            # Gloo connects here, and then leaves the store alone. The others use it from their
-            # own threads, and so do programs with the default group's.
+            # Gloo connects here, unless it is lazy, and then leaves the store alone. The other
+            # backends use it from their own threads.
             is_gloo = members and set(self._backends(given["backend"])) == {"gloo"}
-            if not is_gloo or self._c10d.get_rank() not in fastest_first[1:]:
+            is_lazy = os.environ.get("TORCH_GLOO_LAZY_INIT", "0") != "0"
+            if not is_gloo or is_lazy or self._c10d.get_rank() not in fastest_first[1:]:
                 return create(*args, **kwargs)
-            from cclmatrix.ranks.watch.slow_store import SlowStore
+            from cclmatrix.ranks.watch.slow_store import slow_backend_stores
 
             # Which of two ranks can leave the other behind depends on their port numbers, so
             # every pair gets a gap. A rank reads the store once for each member.
             share = fastest_first.index(self._c10d.get_rank()) / len(members)
-            delay = _CONNECT_SECONDS * share / len(members)
-            given["store"] = store = SlowStore(given["store"], delay)
-            result = create(*call.args, **call.kwargs)
-            self._stores[result[0]] = store  # for as long as the group lives
+            timeout = seconds_of(given.get("timeout")) or math.inf
+            longest = min(_CONNECT_SECONDS, timeout * _SHARE_OF_TIMEOUT)
+            with slow_backend_stores(self._c10d, longest * share / len(members)) as stores:
+                result = create(*args, **kwargs)
+            self._stores[result[0]] = stores  # for as long as the group lives
             return result
 
         return shaken

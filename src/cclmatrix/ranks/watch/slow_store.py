@@ -2,10 +2,41 @@
 
 from __future__ import annotations
 
-import time
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import sleep  # bound now: tests on a rank may replace it
 from typing import Any
 
 from torch.distributed import Store  # type: ignore[attr-defined]
+
+
+@contextmanager
+def slow_backend_stores(c10d: Any, delay: float) -> Iterator[list[SlowStore]]:
+    """While a group is made, its backends get slow stores.
+
+    torch makes a PrefixStore for the group, and on top of that one for each backend. The group's
+    stays torch's own, since programs use it, and a store in Python lacks queues and more.
+    """
+    real, thread = c10d.PrefixStore, threading.get_ident()
+    of_group: list[Store] = []
+    stores: list[SlowStore] = []
+
+    def prefix_store(prefix: str, store: Store) -> Any:
+        if store in of_group:
+            stores.append(store := SlowStore(store, delay))
+        made = real(prefix, store)
+        if not of_group and threading.get_ident() == thread:
+            of_group.append(made)
+        return made
+
+    c10d.PrefixStore = prefix_store
+    try:
+        yield stores
+    finally:
+        c10d.PrefixStore = real
+        for store in stores:
+            store.delay = 0
 
 
 class SlowStore(Store):
@@ -14,10 +45,10 @@ class SlowStore(Store):
     def __init__(self, store: Store, delay: float) -> None:
         super().__init__()
         self._store = store
-        self._delay = delay
+        self.delay = delay
 
     def get(self, key: str) -> bytes:
-        time.sleep(self._delay)
+        sleep(self.delay)
         return self._store.get(key)
 
     def set(self, key: str, value: Any) -> None:

@@ -1,0 +1,34 @@
+"""Which diagnosis explains the failure of a watched job."""
+
+import json
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+from cclmatrix.errors import CheckFailed
+from cclmatrix.jobs.process.shell import Shell
+from cclmatrix.jobs.process.supervisor import JobSupervisor
+from cclmatrix.jobs.state.secrets import Secrets
+from cclmatrix.jobs.watched_scripts import run_watched
+from cclmatrix.matrix.plan import Script
+
+# In place of `cclmatrix watch`, which would need torch to reach a diagnosis.
+WITHOUT_WATCH = ["bash", "-c", 'while [[ $1 != -- ]]; do shift; done; shift; exec "$@"', "bash"]
+
+
+def diagnosed(number):
+    report = json.dumps({"diagnosis": {"summary": f"hang {number}"}})
+    return f"echo '{report}' >reports/watch-{number}.json\nexit 1"
+
+
+@pytest.mark.parametrize(
+    ("second", "cause"), [("exit 2", "^exit status 2"), (diagnosed(2), r"^hang 2 \(exit status 1")]
+)
+def test_a_failure_gets_only_its_own_scripts_diagnosis(tmp_path, second, cause):
+    scripts = [Script(text=diagnosed(1), continue_on_error=True), Script(text=second)]
+    job = SimpleNamespace(run=scripts, watch_timeout=None)
+    with closing(JobSupervisor(Secrets(), 60)) as supervisor:
+        shell = Shell(supervisor, root=tmp_path, env={}, scratch=tmp_path)
+        with pytest.raises(CheckFailed, match=cause):
+            run_watched(job, shell, tmp_path / "reports", WITHOUT_WATCH)
