@@ -97,6 +97,12 @@ def test_a_later_import_only_adds(root, runners):
     assert files_of(root) == again
 
 
+def test_a_first_import_that_writes_nothing_fails_whatever_the_reason(root):
+    assert "nothing was written" in run("import", "bot", "--tool", ".", status=1).stderr
+    (root / ".github/workflows/cclmatrix-ci.yml").write_text(BOT)
+    assert "exists already" in run("import", "ci", "--tool", ".", status=1).stdout
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_windows_saves_it_gives_the_same_matrix(root, encoding):
     run("import", "--tool", ".")

@@ -38,12 +38,7 @@ def run_import(names: Sequence[str], tool: str | None, *, as_json: bool) -> None
     if result.files:
         warn_of_local_tool(tool)
         (console.note if as_json else console.say)("Next: nox -s generate, and then cclmatrix list")
-    elif (
-        not all(
-            "exists already" in job.reason or "name the file" in job.reason for job in result.jobs
-        )
-        and not has_project
-    ):
+    elif not has_project:  # with a project, an earlier import may have taken all that there is
         raise CheckFailed("no job can be a stage, so nothing was written.")
 
 
