@@ -40,17 +40,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+@pytest.hookimpl(tryfirst=True)  # before pytest-randomly draws its seed
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         f"{MARKER}(size or [sizes], *, timeout=None, deadline=None, backends=None):"
         " run this test on a fresh torch.distributed world",
     )
-    # A pytest that a test starts, or one in a rank, is not one of the job's own runs.
-    if "CCL_SHARDS" in os.environ and not (
-        WORLD in config.stash or os.environ.get("PYTEST_CURRENT_TEST")
-    ):
-        _join_job(config)
+    if "CCL_SHARDS" in os.environ and WORLD not in config.stash:
+        from cclmatrix.testing.in_job import join_job
+
+        join_job(config)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -91,20 +91,6 @@ def world(pytestconfig: pytest.Config) -> World:
     if WORLD not in pytestconfig.stash:
         pytest.fail(f"the world fixture needs @pytest.mark.{MARKER}(N) on the test", pytrace=False)
     return pytestconfig.stash[WORLD]
-
-
-def _join_job(config: pytest.Config) -> None:
-    from cclmatrix.ranks.job import TEST_LOGS_VARIABLE
-    from cclmatrix.testing.outcome_log import OutcomeLogger
-    from cclmatrix.testing.shards import ShardSelector
-
-    if (shards := os.environ["CCL_SHARDS"]) not in ("", "1"):
-        config.pluginmanager.register(ShardSelector(os.environ.get("CCL_SHARD", ""), shards))
-    folder = os.environ.get(TEST_LOGS_VARIABLE)
-    runs_tests = not (config.option.collectonly or config.option.help)
-    # In a container that a script started, the folder may not exist.
-    if folder and Path(folder).is_dir() and runs_tests and not hasattr(config, "workerinput"):
-        config.pluginmanager.register(OutcomeLogger(config, Path(folder)))
 
 
 def _runner(config: pytest.Config) -> WorldRunner:

@@ -32,7 +32,12 @@ MATRIX = """
         first: {run: echo "files before the checkout" "$(find . -type f | wc -l)"}
         run: mkdir dist && echo "$WORD [$PICK] $CCL_JOB" >dist/lib
         artifacts: dist/lib
-      test: {needs: build, shards: 2, run: "true", always: touch "$CCL_OUTPUT/empty-shard"}
+      test:
+        needs: build
+        shards: 2
+        run: ((CCL_SHARD == 2)) || touch "$CCL_OUTPUT/empty-shard"
+      hollow: {needs: changes, shards: 2, run: touch "$CCL_OUTPUT/empty-shard"}
+      deploy: {needs: hollow, run: "true"}
       publish:
         once: true
         runner: cpu
@@ -61,7 +66,9 @@ def test_a_once_stage_follows_the_targets_that_were_due(tmp_path, distributions)
     assert "files before the checkout 0" in run.output
     assert "tests: success" in run.output
     assert "`triage-x`: not due" in run.output
-    assert "None of the 2 shards of test-x-none ran a test" in run.output
+    assert "None of the 2 shards of hollow-x-none ran a test" in run.output
+    assert "`deploy-x-none`: skipped" in run.output
+    assert "Cannot tell" not in run.output
     assert run.status != 0
 
     subprocess.run(["actionlint"], cwd=root, check=True, timeout=120)

@@ -150,6 +150,14 @@ stages: {{test: {{run: 'echo "$A $B $C $D" | tee "$RAN"'}}}}
     assert "hunter2" not in (project.results("test-ci-unmanaged") / "job.log").read_text()
 
 
+def test_the_repeat_that_hangs_is_counted(project, run):
+    project.write(f"{TARGET}stages: {{t: {{timeout: 1s, run: ((CCL_SEED == 0)) || sleep 60}}}}")
+    with pytest.raises(CheckFailed, match="timed out"):
+        run("t-ci-unmanaged", repeat=3, seed=0)
+    repeats = project.lock("t-ci-unmanaged")["repeats"]
+    assert repeats == [{"title": "run", "runs": 2, "failed_seeds": [1]}]
+
+
 def test_shards_share_one_build_and_one_of_them_must_run_a_test(project, run, monkeypatch):
     project.write(f"""{TARGET}stages:
       build: {{run: 'echo build >>"$RAN"; mkdir -p dist; touch dist/a', artifacts: dist}}
@@ -167,3 +175,20 @@ def test_shards_share_one_build_and_one_of_them_must_run_a_test(project, run, mo
     run("test-ci-unmanaged-shard2of3")
     with pytest.raises(CheckFailed, match="none of the 3 shards of test-ci-unmanaged ran a test"):
         run("test-ci-unmanaged")
+
+
+def test_shards_that_ran_no_test_are_a_failed_need(project, run, monkeypatch):
+    project.write(f"""{TARGET}prepare: echo "${{CCL_JOB%%-*}}" >>"$RAN"\nstages:
+      test: {{shards: 2, run: '((CCL_SHARD <= TESTS)) || touch "$CCL_OUTPUT/empty-shard"'}}
+      deploy: {{needs: test, run: "true"}}
+      triage: {{{ONCE}, needs: test, if-needs: failed, run: "true"}}
+    """)
+    monkeypatch.setenv("TESTS", "0")
+    for name, ran in [("deploy-ci", []), ("triage-ci", ["triage"])]:
+        with pytest.raises(CheckFailed, match="none of the 2 shards of test-ci-unmanaged ran"):
+            run(name)
+        assert run.ran() == ["test", "test", *ran]
+    monkeypatch.setenv("TESTS", "1")
+    for ran in (["test", "test", "deploy"], ["deploy"]):
+        run("deploy-ci-unmanaged")
+        assert run.ran() == ran

@@ -64,6 +64,13 @@ def test_shards_run_each_test_once_and_give_the_durations(project, write):
     assert "none of the 2 shards" in project.run("test-ci", status=1)
 
 
+def test_shards_that_collect_different_tests_fail(project, write):
+    write(f'{PYTEST} -k "$( ((CCL_SHARD == 1)) && echo quick || echo quick or expected)"', shards=2)
+    output = project.run("test-ci", status=1)
+    assert f"shards 1 and 2 of {JOB} collected different tests" in output
+    assert "Only one of them has test_it.py::test_expected" in output
+
+
 def test_a_broken_file_of_durations_is_named(project, write):
     write("true", shards=2)
     (project.root / "matrix/durations.json").write_text('{"seconds": {"a": "long"}}')

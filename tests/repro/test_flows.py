@@ -2,6 +2,9 @@
 
 import json
 import os
+import re
+import shlex
+import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +16,7 @@ from support.locks import lock_text, make_lock
 from support.projects import run_module
 
 from cclmatrix.jobs.state.artifacts import Manifest, ManifestFile
+from cclmatrix.jobs.state.lock import read_lock
 from cclmatrix.jobs.state.source import sha256_of
 from cclmatrix.matrix.load import load_plan
 from cclmatrix.repro.causes import cause_in_log
@@ -101,6 +105,25 @@ def test_a_shell_opens_in_the_job_as_it_was(run, mine):
     output = mine.cclmatrix("repro", run.url, "--yes", "--shell", input=typed, status=0)
     assert "<broken broken 1234 flaky>" in output
     assert "Not reproduced" not in output
+
+
+def test_a_shard_runs_its_failed_test_although_the_split_has_changed(clone):
+    command = f"PYTEST_CURRENT_TEST= {shlex.quote(sys.executable)} -m pytest -p no:cacheprovider"
+    stages = json.dumps({"test": {"shards": 2, "run": command}})
+    matrix = f"backend: gloo\non: push\ntargets: {{runner: cpu, torch: none}}\nstages: {stages}"
+    tests = "def test_a(): assert False\ndef test_b(): assert False\n"
+    clone.commit("Start", {".gitignore": "__pycache__", "test_it.py": tests}, gloo=matrix)
+    shard = f"{TEST}-shard1of2"
+    clone.cclmatrix("run", shard, status=1)
+    lock = clone.root / ".cclmatrix" / shard / "lock.json"
+    (failed,) = (test.id for test in read_lock(lock).tests[0].failures)
+    (other,) = {"test_it.py::test_a", "test_it.py::test_b"} - {failed}
+    seconds = {"test_it.py::test_a": 1, "test_it.py::test_b": 2}  # which swaps the two
+    clone.write({"matrix/durations.json": json.dumps({"seconds": seconds})})
+
+    output = clone.cclmatrix("repro", lock, "--here", status=1)
+    assert "2 failed" in output
+    assert re.search(f"{other} +did not fail +failed", output)
 
 
 def test_a_build_that_has_expired_runs_again(run, mine):

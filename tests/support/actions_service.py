@@ -4,6 +4,7 @@ The scripts of the gate and of `inspect` really run. A matrix job only takes the
 test gives it. Where GitHub's behaviour is not certain, this takes the worse one for us.
 """
 
+import fnmatch
 import json
 import os
 import re
@@ -11,6 +12,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import yaml
 from support.loopback import json_answer
@@ -76,6 +78,7 @@ class WorkflowRun:
     id: int
     github: dict
     outcomes: dict  # by job name: "failure", or "cancelled" as after a timeout; else it passes
+    # A shard may also be "empty": it passes without having run a test.
     changed: bool  # what the path filter finds
     group: str = ""
     title: str = ""
@@ -86,6 +89,7 @@ class WorkflowRun:
     checks: dict = field(default_factory=dict)  # each job's real conclusion, by the name shown
     ran: list = field(default_factory=list)  # the matrix's jobs that took a runner in this attempt
     artifacts: dict = field(default_factory=dict)  # by name: the attempt, and whether it passed
+    files: dict = field(default_factory=dict)  # by an artifact's name: the one file in it
     received: dict = field(default_factory=dict)  # by job name: the artifacts that it downloaded
     log: str = ""
 
@@ -201,6 +205,7 @@ class ActionsService:
     def _take_outcome(self, run, name, job, context):
         run.ran.append(name)
         result = run.outcomes.get(name, "success")
+        is_empty, result = result == "empty", result.replace("empty", "success")
         downloads, uploads = _artifact_inputs(job)
         downloads = [each for each in downloads if self._holds(each.get("if"), {}, run, context)]
         wanted = filter(None, self._values([each["name"] for each in downloads], run, context))
@@ -212,10 +217,17 @@ class ActionsService:
             if artifact in run.artifacts and not upload.get("overwrite"):
                 return "failure"  # 409 Conflict
             run.artifacts[artifact] = (run.attempt, result == "success")
+            run.files[artifact] = f"{name}/{'output/empty-shard' if is_empty else 'lock.json'}"
         return result
 
     def _run_steps(self, run, steps, context):
         done, failed = {}, False
+        for inputs in (step["with"] for step in steps if "pattern" in step.get("with", ())):
+            (folder,) = self._values([inputs["path"]], run)
+            for name in fnmatch.filter(run.files, inputs["pattern"]):
+                path = Path(folder, name, run.files[name])
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch()
         for step in (step for step in steps if "run" in step):
             context = {**context, "steps": done}
             status = {"success": not failed, "failure": failed, "cancelled": False}
@@ -297,6 +309,7 @@ class ActionsService:
             **run.github,
         }
         context = {"github": github, "vars": {"SET": "yes"}, "inputs": {}, **(context or {})}
+        context.setdefault("runner", {"temp": str(self._folder)})
         texts = [json.dumps(text) if isinstance(text, bool) else str(text) for text in texts]
         return self._evaluate(texts, context)
 

@@ -93,9 +93,22 @@ PROJECT = """
             with self.subTest(part=1):
                 self.assertEqual(dist.get_rank(), 0)
 
+    @pytest.mark.ranks(1)
+    def test_crashes_only_once():
+        if not os.path.exists("crashed"):
+            os.mkdir("crashed")
+            os.kill(os.getpid(), signal.SIGKILL)
+
     @pytest.mark.ranks(2)
     def test_the_rest_go_on(world):
         everyone_sums()
+"""
+AS_RERUNFAILURES = """
+    from _pytest.runner import runtestprotocol
+
+    def pytest_runtest_protocol(item):
+        if item.name == "test_crashes_only_once":
+            runtestprotocol(item, log=False)
 """
 
 
@@ -104,7 +117,7 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("failing project")
     (folder / "output").mkdir()
     env = {"CCL_OUTPUT": str(folder / "output"), "CCL_BACKEND": "gloo"}
-    return run_pytest(folder, {"test_it.py": PROJECT}, env=env)
+    return run_pytest(folder, {"test_it.py": PROJECT, "conftest.py": AS_RERUNFAILURES}, env=env)
 
 
 def test_a_failure_is_pytests_own_report_for_that_rank_alone(run):
@@ -136,6 +149,7 @@ def test_a_hang_gives_the_diagnosis_and_what_was_printed(run):
     ("name", "words"),
     [
         ("test_crash", ["rank 2", "SIGKILL"]),
+        ("test_crashes_only_once", ["SIGKILL", "never retried"]),
         ("test_quiet_exit", ["ranks 0, 1 exited"]),
         ("test_pytest_exit", ["rank 1", "pytest ended with"]),
         ("test_a_skip_hides_no_failure", ["rank 1", "'ran' == 'skipped'"]),

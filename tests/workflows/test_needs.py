@@ -168,28 +168,70 @@ def test_needs_on_waits_for_other_targets_and_takes_no_files(run_of):
     assert test not in run_of(matrix, TAG, {"build-x-none-c": "failure"}).ran
 
 
+SHARDED = RELEASE.replace("test: {needs: build,", "test: {needs: build, shards: 2,").replace(
+    "docs: {runs-on: ubuntu-24.04, needs: build", "docs: {runs-on: ubuntu-24.04, needs: test"
+)
+
+
+def empty(target, *numbers):
+    return {f"{target}-shard{number}of2": "empty" for number in numbers}
+
+
 @pytest.mark.parametrize(
-    ("shards", "status", "says"),
+    ("github", "outcomes", "ran", "gate"),
     [
-        ({1: "empty-shard", 2: "report.xml"}, 0, "test-x-none-shard1of2: passed"),
-        ({1: "empty-shard", 2: "empty-shard"}, 1, "::error::None of the 2 shards of test-x-none"),
-        ({1: "empty-shard"}, 0, "::warning::Cannot tell"),
+        (TAG, empty(TEST_B, 1), "publish verify logs docs pages", "success"),
+        (TAG, empty(TEST_B, 1, 2), "triage logs", "failure"),
+        (TAG, empty("test-x-none-c", 1, 2), "publish verify logs docs pages", "success"),
+        (NIGHT, {}, "logs docs pages", "success"),
     ],
 )
-def test_the_gate_wants_a_shard_that_ran_a_test(tmp_path, shards, status, says):
+def test_shards_that_ran_no_test_are_a_failed_need(run_of, github, outcomes, ran, gate):
+    run = run_of(SHARDED, github, outcomes)
+    assert (later_stages(run), run.checks["gate-x"]) == (set(ran.split()), gate)
+
+
+@pytest.mark.parametrize("excuse", ["", "allow-failure: new, "])
+@pytest.mark.parametrize("runner", ["cpu", "h100"])
+def test_the_next_stage_waits_for_a_shard_that_ran_a_test(tmp_path, runner, excuse):
+    matrix = f"""
+        backend: gloo
+        on: push
+        targets: {{{excuse}runner: {runner}, torch: none}}
+        stages: {{test: {{shards: 2, run: pytest}}, deploy: {{needs: test, run: upload}}}}
+    """
+    service = ActionsService(text_of(tmp_path, matrix), tmp_path)
+    run = service.fire(TAG, empty("test-x-none", 1, 2))
+    service.finish()
+    assert "::error::None of the 2 shards of test-x-none ran a test." in run.log
+    assert (later_stages(run), run.checks["gate-x"]) == (set(), "success" if excuse else "failure")
+
+    service.rerun(run, empty("test-x-none", 1), everything=True)
+    service.finish()
+    assert (later_stages(run), run.checks["gate-x"]) == ({"deploy"}, "success")
+
+
+@pytest.mark.parametrize(
+    ("collected", "status", "says"),
+    [
+        ({1: "a\nb\n", 2: "a\nb\n"}, 0, ""),
+        ({1: "a\nb\n", 2: "a\nc\n"}, 1, "::error::Shards 1 and 2 of test-x-none collected"),
+        ({1: "a\n"}, 0, "::warning::Cannot tell"),
+    ],
+)
+def test_all_shards_must_have_split_the_same_tests(tmp_path, collected, status, says):
     matrix = "backend: gloo\non: push\ntargets: {runner: cpu, torch: none}\n"
-    gate = jobs_of(tmp_path, matrix + "stages: {test: {shards: 2, run: pytest}}")["gate-x"]
-    download, check = gate["steps"]
-    assert download["with"]["pattern"] == "test-x-none-shard*"
-    for number, name in shards.items():
-        output = tmp_path / f"shards/test-x-none-shard{number}of2/output"
-        output.mkdir(parents=True)
-        (output / name).touch()
-    passed = {"result": "success"}
-    context = {"needs": dict.fromkeys(gate["needs"], passed), "runner": {"temp": str(tmp_path)}}
-    values = our_evaluator([str(value) for value in check["env"].values()], context)
-    result = run_step(check, dict(zip(check["env"], values, strict=True)), tmp_path)
-    assert (result.returncode, says in result.stdout) == (status, True)
+    jobs = jobs_of(tmp_path, matrix + "stages: {test: {shards: 2, run: pytest}}")
+    _, check = jobs["shards of test-x-none"]["steps"]
+    for number, tests in collected.items():
+        shard = f"test-x-none-shard{number}of2"
+        reports = tmp_path / "shards" / shard / shard / "reports"
+        reports.mkdir(parents=True)
+        (reports / "collected.txt").write_text(tests)
+    result = run_step(
+        check, check["env"] | {"RESULTS": tmp_path / "shards", "COUNT": "2"}, tmp_path
+    )
+    assert (result.returncode, result.stdout[: len(says) or None]) == (status, says)
 
 
 def random_matrix(rng):

@@ -23,6 +23,7 @@ from cclmatrix.jobs.install.environment import module_command
 from cclmatrix.jobs.install.installation import Installation
 from cclmatrix.jobs.install.interpreter import describe
 from cclmatrix.jobs.lock_writer import LockWriter
+from cclmatrix.jobs.outcome import commands_to_reproduce
 from cclmatrix.jobs.process.shell import Shell, numbered
 from cclmatrix.jobs.process.supervisor import JobSupervisor, TimedOut, uninterrupted
 from cclmatrix.jobs.repeat import repeat
@@ -32,7 +33,7 @@ from cclmatrix.jobs.state.lock import InstalledTorch, Phase
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.jobs.watched_scripts import read_report, run_watched
 from cclmatrix.matrix.plan import SmokeRun
-from cclmatrix.ranks.job import ALLOW_BLIND_VARIABLE
+from cclmatrix.ranks.job import ALLOW_BLIND_VARIABLE, REPRODUCE_VARIABLE
 from cclmatrix.ranks.sharing import check_can_share, with_shared_gpus
 from cclmatrix.report import console
 from cclmatrix.startup import SHAKE_VARIABLE, search_path_with_hook
@@ -125,7 +126,7 @@ class _Execution:
             return
         lock_writer.update(python=installation.python.version, torch=installation.torch)
         with suppress(CclmatrixError):
-            lock_writer.record_packages(installation.python.packages(self._shell.env))
+            lock_writer.record_packages(installation.packages())
         if installation.torch is None and (version := lock_writer.lock.packages.get("torch")):
             lock_writer.update(torch=InstalledTorch(version=version))
 
@@ -135,6 +136,7 @@ class _Execution:
 
     def _run_tests(self, python: str, allocation: slurm.Allocation, seed: int) -> None:
         job, shell, options = self._job, self._shell, self._context.options
+        shell.env[REPRODUCE_VARIABLE] = commands_to_reproduce(self._context, seed)[0]
         if options.repeat > 1:
             shell.env["CCL_SEED"] = str(seed)
             job = replace(job, run=tuple(replace(script, retry=None) for script in job.run))
@@ -189,8 +191,15 @@ class _Execution:
                 installation.install_wheels()
         if has_torch:
             with self._step("check"):
-                installation.check_torch(0 if self._through_slurm else job.gpus)
+                gpus = 0 if self._through_slurm else job.gpus
+                options = self._context.options
+                # Sharing GPUs depends on NCCL's version, so that must be known before the suite.
+                suite_follows = bool(job.smoke and gpus) and not (
+                    options.shell or options.share_gpus
+                )
+                installation.check_torch(gpus, suite_follows=suite_follows)
         installation.mark_complete()
+        installation.discard_downloads()
         self.record_environment()
         return installation
 
@@ -228,9 +237,14 @@ class _Execution:
         supervisor.extend(-_DIAGNOSIS_SECONDS)
         if finished.status and supervisor.seconds_left <= 0:
             raise TimedOut
+        fields = read_report(Path(f"{report}.json"))
+        if self._installation and self._installation.check_is_open:
+            self._lock_writer.begin("check")
+            self._installation.finish_check(self._job.gpus, fields)
+            self._lock_writer.update(phase="smoke", torch=self._installation.torch)
         if finished.status:
             kind = CannotRunHere if finished.status == CannotRunHere.exit_status else CheckFailed
-            raise kind(read_report(Path(f"{report}.json")).get("summary") or str(finished))
+            raise kind(fields.get("summary") or str(finished))
 
     @contextmanager
     def _step(self, phase: Phase) -> Iterator[None]:

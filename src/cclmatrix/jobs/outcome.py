@@ -61,7 +61,9 @@ class JobOutcome:
     def headline(self) -> str:
         start = f"{self.job.id} {_VERBS[self.status]}"
         if self.ok:
-            titles = ", ".join(script.title for script in self.lock.flaky)
+            tests = len({test.id for run in self.lock.tests for test in run.flaky})
+            names = [script.title for script in self.lock.flaky]
+            titles = ", ".join(names + [f"{tests} test{'s' * (tests > 1)}"] * bool(tests))
             flaky = f", but is flaky: {titles} passed only on a retry" if titles else ""
             is_empty = self.lock.tests and not any(run.ran for run in self.lock.tests)
             empty = ", but pytest ran no test" if is_empty else ""

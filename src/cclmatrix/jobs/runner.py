@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import time
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +19,7 @@ from cclmatrix.jobs.outcome import JobOutcome, commands_to_reproduce
 from cclmatrix.jobs.process.shell import exported_secrets
 from cclmatrix.jobs.process.supervisor import cancellable, uninterrupted
 from cclmatrix.jobs.process.transcript import nonblocking_output, transcript
+from cclmatrix.jobs.shard_check import fault_of_shards, whole_targets
 from cclmatrix.jobs.state.artifacts import MANIFEST_NAME
 from cclmatrix.jobs.state.context import EVERYDAY_EVENTS, RunContext, make_context
 from cclmatrix.jobs.state.folder_caches import check_folder_caches
@@ -27,11 +27,11 @@ from cclmatrix.jobs.state.freshness import stamping, why_stale
 from cclmatrix.jobs.state.leftovers import without_leftovers
 from cclmatrix.jobs.state.lock import Source
 from cclmatrix.jobs.state.options import RunOptions
-from cclmatrix.jobs.state.paths import remove_folder
+from cclmatrix.jobs.state.paths import remove_folder, state_folder
 from cclmatrix.jobs.state.results import mask_results, stage_junit, stage_results, why_not_writable
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.jobs.state.source import describe_source
-from cclmatrix.matrix.plan import EMPTY_SHARD_FILE, Job, Plan
+from cclmatrix.matrix.plan import Job, Plan
 from cclmatrix.records import as_line
 from cclmatrix.report import console
 
@@ -63,16 +63,18 @@ class JobRunner:
             results=options.results and options.results.resolve(),
         )
         self.why_due: dict[str, str] = {}  # for each need that `schedule` found it must run
+        self._earlier_faults: dict[str, str | None] = {}  # by the id without a shard
         self._stale_once: dict[str, str] = {}  # `once` needs whose files are not current, and why
         self._outcomes: dict[str, JobOutcome] = {}
+        self._state = state_folder(plan.root, options.state)
 
     def schedule(self, job_id: str) -> list[RunContext]:
         """The needs that must run first, in order, and then the job."""
         due: dict[str, RunContext] = {}
         considered: set[str] = set()
         pins = self.options.pins
-        # A lock's packages and image are those of one job.
-        pins = pins and replace(pins, packages={}, image=None, env={})
+        # A lock's packages, image and tests are those of one job.
+        pins = pins and replace(pins, packages={}, image=None, env={}, failed_tests=())
         for_needs = replace(self.options, shell=False, shake=False, repeat=1, pins=pins)
 
         def consider(need_id: str) -> None:
@@ -93,7 +95,7 @@ class JobRunner:
             elif earlier_due := [each for each in need.job.needs if each in due]:
                 reason = f"{earlier_due[0]} runs"
             else:
-                reason = why_stale(self.plan, need)
+                reason = why_stale(self.plan, need) or self._earlier_fault(need.job, for_needs)
             if reason:
                 due[need_id], self.why_due[need_id] = need, reason
 
@@ -101,6 +103,31 @@ class JobRunner:
         for need in () if self.options.artifacts else last.needs:
             consider(need.id)
         return [*due.values(), last]
+
+    def _earlier_fault(self, job: Job, options: RunOptions) -> str | None:
+        """Shards that each passed but failed together are not up to date."""
+        if not job.shard:
+            return None
+        name = job.unsharded_id
+        if name not in self._earlier_faults:
+            shards = [each for each in self.plan.jobs.values() if each.unsharded_id == name]
+            fault = fault_of_shards(shards, self._state)
+            contexts = (make_context(self.plan, s.id, options, self._source) for s in shards)
+            is_current = fault and not any(why_stale(self.plan, each) for each in contexts)
+            self._earlier_faults[name] = fault if is_current else None
+        return self._earlier_faults[name]
+
+    def failed_together(self, passed: Sequence[Job]) -> list[JobOutcome]:
+        """An outcome for each target whose shards are all in `passed`, and yet missed its tests."""
+        failed = []
+        for shards in whole_targets(passed):
+            ran = next(filter(None, (self._outcomes.get(shard.id) for shard in shards)), None)
+            if ran and (fault := fault_of_shards(shards, self._state)):
+                name, facts = ran.job.unsharded_id, {"status": "failed", "phase": "run"}
+                job = replace(ran.job, id=name, shard=None)
+                lock = ran.lock.model_copy(update={**facts, "job": name, "failure": fault})
+                failed.append(replace(ran, job=job, lock=lock, commands=(f"nox -s {name}",)))
+        return failed
 
     def why_cannot_run(self, schedule: list[RunContext]) -> str | None:
         """Why this machine cannot carry out `schedule`."""
@@ -133,6 +160,7 @@ class JobRunner:
         for context in schedule:
             job = context.job
             causes = [failed[need] for need in job.needs if need in failed]
+            causes += self.failed_together([n for n in context.needs if n.id not in failed])
             if not job.needs_all:
                 causes = [cause for cause in causes if not cause.job.allow_failure]
             if causes and job.if_needs == "passed":
@@ -232,7 +260,7 @@ def run_group(name: str, jobs: Sequence[Job], runner: JobRunner) -> None:
     """Run a stage on every target that this machine can run, and list the rest."""
     rows: list[tuple[str, str, str]] = []
     failures: dict[str, str] = {}
-    passed: list[JobOutcome] = []
+    passed: list[Job] = []
     for job in jobs:
         if reason := why_left_out(job, runner, name):
             rows.append((job.id, "not run", reason))
@@ -243,8 +271,9 @@ def run_group(name: str, jobs: Sequence[Job], runner: JobRunner) -> None:
             rows.append((job.id, "not run", str(reason)))
             continue
         if outcome.ok:
-            passed.append(outcome)
-            rows.append((job.id, "passed", "flaky" if outcome.lock.flaky else ""))
+            passed.append(job)
+            is_flaky = outcome.lock.flaky or any(run.flaky for run in outcome.lock.tests)
+            rows.append((job.id, "passed", "flaky" if is_flaky else ""))
         elif outcome.never_started:
             rows.append((job.id, "not run", outcome.failure or ""))
         elif job.allow_failure:
@@ -261,23 +290,13 @@ def run_group(name: str, jobs: Sequence[Job], runner: JobRunner) -> None:
     if len(rows) > 1:
         console.say()
         console.table(("Job", "Result", ""), rows)
-    failures |= _targets_with_only_empty_shards(passed)
+    for outcome in runner.failed_together(passed):
+        if outcome.job.allow_failure:
+            console.warn(str(outcome))
+        else:
+            failures[outcome.job.id] = str(outcome)
     if failures:
         raise CheckFailed("\n".join(failures.values()))
-
-
-def _targets_with_only_empty_shards(passed: Sequence[JobOutcome]) -> dict[str, str]:
-    empty = Counter(
-        (outcome.job.unsharded_id, outcome.job.shard.count)
-        for outcome in passed
-        if outcome.job.shard and not outcome.job.allow_failure
-        if (outcome.folder / "output" / EMPTY_SHARD_FILE).exists()
-    )
-    return {
-        name: f"none of the {shards} shards of {name} ran a test."
-        for (name, shards), count in empty.items()
-        if count == shards
-    }
 
 
 def _save_results(

@@ -20,6 +20,7 @@ Yaml = None | bool | int | float | str | list["Yaml"] | dict[str, "Yaml"]
 
 DEFAULT_INDEX = "default"  # stands for pip's own configuration
 EMPTY_SHARD_FILE = "empty-shard"  # in $CCL_OUTPUT, of a shard that ran no test
+COLLECTED_FILE = "collected.txt"  # in a shard's reports: the tests that it took its share of
 SCRIPTS_STEP = "scripts"  # the id of the generated step that runs a job's scripts
 # As a pattern of `artifacts`: whatever test-infra's callees upload.
 TEST_INFRA_ARTIFACTS = "$RUNNER_ARTIFACT_DIR"

@@ -10,12 +10,12 @@ from cclmatrix.gha.callees import Callees, Unsaved
 from cclmatrix.gha.events import from_a_fork
 from cclmatrix.gha.model import child, image_of, read_job, text
 from cclmatrix.gha.scopes import ID_TOKEN, covers
+from cclmatrix.permissions.credentials import GITHUB_REGISTRY
 from cclmatrix.permissions.needs import Necessity
 from cclmatrix.permissions.settings import read_settings
 from cclmatrix.permissions.walk import Walker
 from cclmatrix.yamlfile import Mapping, Node
 
-_GITHUB_REGISTRY = "ghcr.io"
 _STORED_SECRET = re.compile(r"\$\{\{.*\bsecrets\.(?!GITHUB_TOKEN\b)", re.IGNORECASE)
 
 
@@ -52,7 +52,7 @@ class Deriver:
         # Lint does not ask for this: a public image needs no grant, and no file says which it is.
         if "packages" not in permissions and _pulls_with_own_token(node):
             permissions["packages"] = "read"
-            reasons["packages"] = f"the image on {_GITHUB_REGISTRY} may be private"
+            reasons["packages"] = f"the image on {GITHUB_REGISTRY} may be private"
         for_a_fork = self._walker.job_needs(job, self._fork).found if ID_TOKEN in reasons else ()
         obtains = any(
             need.obtains_token and need.necessity is Necessity.REQUIRED for need in for_a_fork
@@ -69,7 +69,7 @@ class Deriver:
 def _pulls_with_own_token(job: Mapping) -> bool:
     """The runner signs in to GitHub's registry with the job's token, unless it is given another."""
     return any(
-        text(image_of(container)).lower().startswith(f"{_GITHUB_REGISTRY}/")
+        text(image_of(container)).lower().startswith(f"{GITHUB_REGISTRY}/")
         and not _has_secret(container)
         for container in _containers(job)
     )

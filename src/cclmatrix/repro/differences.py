@@ -34,6 +34,8 @@ def run_differences(then: Lock, here: Lock) -> list[Difference]:
         found += _unequal(_artifacts(then), _artifacts(here))
     if then.failure and here.failure:
         found += _unequal({"failure": then.failure}, {"failure": here.failure})
+    if then.tests and here.tests:
+        found += _other_failed_tests(then, here)
     return found
 
 
@@ -52,6 +54,16 @@ def _unequal(then: Mapping[str, object], here: Mapping[str, object]) -> Iterator
         old, new = (_ABSENT if side.get(what) is None else str(side[what]) for side in (then, here))
         if old != new:
             yield Difference(what=what, then=old, here=new)
+
+
+def _other_failed_tests(then: Lock, here: Lock) -> list[Difference]:
+    """A script's failure reads the same whichever of its tests failed."""
+    old, new = ({test.id for run in lock.tests for test in run.failures} for lock in (then, here))
+    words = ("did not fail", "failed")
+    return [
+        Difference(what=test, then=words[test in old], here=words[test in new])
+        for test in sorted(old ^ new)
+    ]
 
 
 def _machine(hardware: Hardware) -> dict[str, object]:

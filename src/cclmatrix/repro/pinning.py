@@ -41,6 +41,7 @@ def pins_of(lock: Lock, job: Job, unpinned: Iterable[str] = ()) -> Pins:
         },
         image=_image(lock, job),
         env={name: value for name, value in env.items() if MASK not in value},
+        failed_tests=tuple(test.id for run in lock.tests for test in run.failures),
     )
 
 

@@ -5,6 +5,6 @@ marker (`marker.py`). Each rank runs that one test in a pytest session of its ow
 sends back its reports, which `reports.py` merges. That session gets the user's options from
 `invocation.py`, collects only its test with `collection.py`, and measures with `rank_coverage.py`.
 
-Inside a job, every pytest run also gets `shards.py` and `outcome_log.py`, with or without the
-marker.
+Inside a job, `in_job.py` gives each pytest run `shards.py` and `outcome_log.py`, with or without
+the marker. `stable_ids.py` names a test the same way in every shard.
 """

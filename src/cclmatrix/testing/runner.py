@@ -36,6 +36,7 @@ _RANK_MODULE = "cclmatrix.testing.rank"
 _DEFAULT_DEADLINE = 1800.0
 
 _REPORTS: pytest.StashKey[MergedReports] = pytest.StashKey()
+_DIAGNOSED: pytest.StashKey[str] = pytest.StashKey()
 _SECONDS: pytest.StashKey[float] = pytest.StashKey()
 
 
@@ -82,6 +83,9 @@ class WorldRunner:
             del item.stash[_REPORTS]
 
     def _run_on_ranks(self, item: pytest.Item) -> None:
+        if failure := item.stash.get(_DIAGNOSED, None):  # pytest-rerunfailures is trying again
+            vars(item).update(runtest=partial(_fail, f"{failure}\n  A diagnosis is never retried."))
+            return
         try:
             marker = marker_arguments(item)
             self.launcher(beside=item.path)
@@ -169,7 +173,9 @@ class WorldRunner:
         def call() -> None:
             _replay_output(outcome)
             if failure := merged.unexplained:
-                _fail(f"{failure}\n  logs and stacks: {_keep_in_job(outcome.logs, name)}")
+                logs = _keep_in_job(outcome.logs, name)
+                item.stash[_DIAGNOSED] = f"{failure}\n  logs and stacks: {logs}"
+                _fail(item.stash[_DIAGNOSED])
 
         return call
 

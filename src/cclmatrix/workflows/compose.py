@@ -13,7 +13,7 @@ from cclmatrix.matrix.plan import GitHubValue, Job, Plan, RawJob, Workflow, gith
 from cclmatrix.matrix.raw import needs_read_by
 from cclmatrix.matrix.root import MATRIX_FOLDER, PROJECT_STEM, matrix_files
 from cclmatrix.permissions.access import Deriver
-from cclmatrix.workflows import conditions, grants, limits, raw_jobs, triggers
+from cclmatrix.workflows import conditions, grants, limits, raw_jobs, shard_checks, triggers
 from cclmatrix.workflows.conditions import Formula, all_of, any_of
 from cclmatrix.workflows.gate import gate_values
 from cclmatrix.workflows.jobview import BOOTSTRAP, caches_of, job_values
@@ -46,11 +46,15 @@ class Composer:
         self._results = Results(workflow, lambda job_id: self.entries[job_id].result)
         every_job: list[AnyJob] = [*workflow.jobs, *workflow.raw_jobs]
         self._keys = {key_of(job).lower(): key_of(job) for job in every_job if not job.disabled}
+        checks = self._results.shard_checks
+        self._keys |= {check.id: check.id for check in checks.values()}
         self._size = 0
         self.entries: dict[str, RenderedJob] = {}
         self._artifact_jobs: dict[str, RenderedJob] = {}  # by the id of their build
         for job in workflow.jobs:
             self.entries[job.id] = self._job_entry(job)
+            if (check := checks.get(job.unsharded_id)) and job.id == check.needs[-1]:
+                self.entries[check.id] = self._shard_check_entry(job.unsharded_id, check)
         self._raw_entries = {
             job.key: self._raw_entry(job) for job in workflow.raw_jobs if not job.disabled
         }
@@ -58,6 +62,7 @@ class Composer:
     def text(self) -> str:
         inspect = self._inspect_entry()
         jobs = [self.entries[job.id] for job in self._jobs]
+        jobs += (self.entries[check.id] for check in self._results.shard_checks.values())
         jobs += self._raw_entries.values()
         return self._templates.render(
             "workflow.yml.j2",
@@ -118,7 +123,8 @@ class Composer:
                 for build, namer in namers.items()
             )
             return all_of([self._results.allow_start(job), *named])
-        needed = (self.entries[need] for need in job.needs)
+        checks = self._results.checks_of(map(self._plan.job, job.needs))
+        needed = (self.entries[need] for need in (*job.needs, *(check.id for check in checks)))
         return all_of(
             f"needs.{need.key}.outputs.status == 'success'"
             for need in needed
@@ -169,6 +175,16 @@ class Composer:
             guarded=guarded,
             all_scopes=str(declared) if is_whole else "",
         )
+
+    def _shard_check_entry(self, target: str, check: Job) -> RenderedJob:
+        values = {"plan": self._plan, **shard_checks.check_values(target, check)}
+        entry = self._entry(f"shards of {target}", "shards.yml.j2", check.place, values)
+        condition = Formula()
+        if check.allow_failure or not self._results.plain_needs_suffice(check):
+            condition = all_of([NOT_CANCELLED, self._results.shards_passed(check)])
+        self.problems += limits.condition_problems(entry.name, str(condition), check.place)
+        needs = list(map(github_key, check.needs))
+        return replace(entry, key=check.id, needs=needs, condition=condition)
 
     def _artifact_job(self, build_id: str, consumer: Job) -> RenderedJob | None:
         """test-infra cannot replace an upload and has no outputs, so a job must name the upload.

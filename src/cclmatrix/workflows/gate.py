@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from cclmatrix.matrix.plan import EMPTY_SHARD_FILE, Job, RawJob, Workflow
+from cclmatrix.matrix.plan import Job, RawJob, Workflow
 from cclmatrix.workflows import conditions, raw_jobs
-from cclmatrix.workflows.conditions import all_of
 from cclmatrix.workflows.rendered_job import RenderedJob
 from cclmatrix.workflows.results import AnyJob, Results, key_of
 from cclmatrix.workflows.yamltext import Evaluated, as_text
@@ -23,14 +22,13 @@ def gate_values(
     every_job: list[AnyJob] = [*workflow.jobs, *workflow.raw_jobs]
     rows = [f"{entry.name} ${{{{ {entry.result} }}}} true -" for entry in inspect]
     rows += (_row(job, entries, results) for job in every_job)
+    rows += (_check_row(*each, entries, results) for each in results.shard_checks.items())
     titles = (job.backend.title for job in enabled if entries[key_of(job)].guarded)
     withheld = {what for e in jobs if e.guarded for what in e.access.withheld_from_forks}
     return {
         "workflow": workflow,
         "guarded_backends": " and ".join(dict.fromkeys(titles)) or workflow.backend.title,
-        "sharded": _sharded_targets(enabled, results),
-        "shards_folder": Evaluated("${{ runner.temp }}/shards"),
-        "empty_shard_file": EMPTY_SHARD_FILE,
+        "sharded": {},  # a copy of an earlier gate.yml.j2 reads it
         "tokenless": conditions.untrusted_author(workflow) if withheld else "",
         "withheld": " or ".join(sorted(withheld)),
         "rows": {
@@ -67,13 +65,8 @@ def _raw_result(job: RawJob, entry: RenderedJob) -> tuple[str, str]:
     return f"{result} == 'success' && 'unknown' || {result}", excuse
 
 
-def _sharded_targets(jobs: list[Job], results: Results) -> dict[str, dict[str, Evaluated]]:
-    """An empty shard passes, so the gate looks in their results for one that ran a test."""
-    shards: dict[str, list[Job]] = {}
-    for job in (job for job in jobs if job.shard and not job.allow_failure):
-        shards.setdefault(job.unsharded_id, []).append(job)
-    passed = {name: all_of(map(results.passed, each)).evaluated for name, each in shards.items()}
-    return {
-        name: {"passed": passed[name], "row": Evaluated(f"{name} {len(each)} {passed[name]}")}
-        for name, each in shards.items()
-    }
+def _check_row(
+    target: str, check: Job, entries: Mapping[str, RenderedJob], results: Results
+) -> str:
+    result, due = entries[check.id].result, results.shards_passed(check).evaluated
+    return f"{target} ${{{{ {result} }}}} {due} - {as_text(check.allow_failure or '')}".strip()

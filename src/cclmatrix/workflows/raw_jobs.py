@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from cclmatrix.errors import BadFile, Problem
 from cclmatrix.matrix.plan import Plan, RawJob, Yaml
+from cclmatrix.workflows import shard_checks
 from cclmatrix.workflows.conditions import Formula, all_of, any_of
 from cclmatrix.workflows.jobview import for_github, raw_step
 from cclmatrix.workflows.pins import Pinner
@@ -41,7 +42,7 @@ def raw_job_body(job: RawJob, results: Results, pinner: Pinner) -> str:
 
 
 def raw_job_problems(job: RawJob, plan: Plan) -> Iterator[Problem]:
-    if job.key.lower().startswith("cclmatrix-artifact-"):
+    if job.key.lower().startswith(("cclmatrix-artifact-", shard_checks.KEY_PREFIX)):
         yield Problem(job.place, f"the key '{job.key}' is reserved for cclmatrix's own jobs.")
     name = job.keys.get("name", job.key)
     if any(name == f"gate-{workflow.name}" for workflow in plan.workflows):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from cclmatrix.matrix.conditions import implies
 from cclmatrix.matrix.plan import Condition, Job, RawJob, Workflow, github_key
 from cclmatrix.workflows.conditions import Formula, all_of, any_of, condition_expression
+from cclmatrix.workflows.shard_checks import shard_checks
 
 NOT_CANCELLED = "!cancelled()"
 _WORST_FIRST = ("failure", "cancelled", "success")
@@ -22,15 +23,24 @@ AnyJob = Job | RawJob
 class Results:
     def __init__(self, workflow: Workflow, real_result: Callable[[str], str]) -> None:
         """`real_result` gives, for a job's id, the expression for how that job ended."""
+        self.shard_checks = shard_checks(workflow)
         self._jobs = {job.id: job for job in workflow.jobs}
         self._raw_jobs = {job.key: job for job in workflow.raw_jobs}
         self._real_result = real_result
 
     def needs_of(self, job: AnyJob) -> list[AnyJob]:
         ids = (*job.needs, *job.waits_for) if isinstance(job, Job) else job.needs
-        needs: list[AnyJob] = [self._jobs[job_id] for job_id in ids]
+        needs: list[AnyJob] = [need for need in self._enabled(ids) if need is not job]
         needs += (self._raw_jobs[key] for key in job.raw_needs)
         return [need for need in needs if not need.disabled]
+
+    def checks_of(self, jobs: Iterable[Job]) -> list[Job]:
+        """The checks of the shards among `jobs`. Each counts as one more job of its stage."""
+        names = dict.fromkeys(job.unsharded_id for job in jobs if job.shard and not job.disabled)
+        return [self.shard_checks[name] for name in names]
+
+    def shards_passed(self, check: Job) -> Formula:
+        return all_of(self.passed(self._jobs[shard]) for shard in check.needs)
 
     def ancestors_of(self, job: AnyJob) -> list[AnyJob]:
         return self._reached(self.needs_of(job), through=lambda _: True)
@@ -115,7 +125,8 @@ class Results:
         return queue
 
     def _enabled(self, job_ids: Iterable[str]) -> list[Job]:
-        return [self._jobs[job_id] for job_id in job_ids if not self._jobs[job_id].disabled]
+        jobs = [self._jobs[job_id] for job_id in job_ids if not self._jobs[job_id].disabled]
+        return [*jobs, *self.checks_of(jobs)]
 
     def _is(self, job: AnyJob, result: str) -> str:
         value = self._real_result(job.id) if isinstance(job, Job) else f"needs.{job.key}.result"

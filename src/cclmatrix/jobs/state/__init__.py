@@ -7,5 +7,5 @@ and its commit from `source.py`.
   `results.py` copies everything for the upload, after `secrets.py` has masked it.
 - Builds: `artifacts.py` passes a build's files to the jobs that need them, `leftovers.py` keeps
   earlier builds' files out of those, and `freshness.py` decides whether a build is up to date.
-  `folder_caches.py` empties a cached folder when its key changes.
+  `folder_caches.py` empties a cached folder when its key changes, and keeps a container's.
 """

@@ -132,6 +132,7 @@ class PytestRun(Record):
     xfailed: int
     failures: tuple[FailedTest, ...]  # the first 50
     slowest: tuple[SlowTest, ...]
+    flaky: tuple[FailedTest, ...] = ()  # the first 50 that passed only when a plugin ran them again
 
     @property
     def command(self) -> str:

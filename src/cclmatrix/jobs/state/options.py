@@ -19,6 +19,7 @@ class Pins:
     packages: Mapping[str, str] = field(default_factory=dict)  # those still available
     image: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)  # laid over the job's own
+    failed_tests: tuple[str, ...] = ()  # a shard runs these, wherever today's split puts them
 
 
 @dataclass(frozen=True, kw_only=True)

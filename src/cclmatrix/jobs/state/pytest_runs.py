@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from pydantic import NonNegativeFloat
@@ -16,10 +18,13 @@ from cclmatrix.errors import BadInput
 from cclmatrix.jobs.state.lock import FailedTest, PytestRun, SlowTest
 from cclmatrix.jobs.state.paths import state_folder
 from cclmatrix.records import Document, as_line, as_unicode, read_document
+from cclmatrix.testing.stable_ids import stable_id
 
 DURATIONS_FILE = "matrix/durations.json"
 DURATIONS_REPORT = "durations.json"  # in a job's reports
-_BEST_FIRST = ("passed", "skipped", "xfailed", "failed")
+# Of a test's outcomes on its ranks, the last in this list counts.
+_OUTCOMES = ("skipped", "passed", "xfailed", "failed")
+_CUT_OFF = "pytest was stopped, or crashed, during this test"
 _MOST_FAILURES = 50
 _MOST_SLOW_TESTS = 5
 
@@ -30,23 +35,28 @@ class Durations(Document):
 
 @dataclass(kw_only=True)
 class PytestLog:
-    """One pytest run. Under torchrun each rank logs its own, and the worst outcome counts."""
+    """One pytest run. Under torchrun each rank logs its own, and they are added up."""
 
     arguments: str
-    ranks: set[str | None]
-    finished: bool = False
+    root: str
+    ranks: set[str | None] = field(default_factory=set)
+    finished: bool = True
     outcomes: dict[str, str] = field(default_factory=dict)
-    messages: dict[str, str] = field(default_factory=dict)
+    messages: dict[str, str] = field(default_factory=dict)  # of each test that failed
+    reruns: dict[str, str] = field(default_factory=dict)  # why a plugin ran a test again
     seconds: dict[str, float] = field(default_factory=dict)
 
     @property
-    def failed_tests(self) -> list[str]:
-        return [test for test, outcome in self.outcomes.items() if outcome == "failed"]
+    def ever_failed(self) -> set[str]:
+        return self.messages.keys() | self.reruns.keys()
 
-    def add(self, test: str, outcome: str | None, message: str) -> None:
-        if outcome in _BEST_FIRST:  # a plugin may add others, such as "rerun"
-            old = self.outcomes.get(test, outcome)
-            self.outcomes[test] = max(old, outcome, key=_BEST_FIRST.index)
+    def add(self, test: str, outcome: str | None, message: str, seconds: float) -> None:
+        self.seconds[test] = self.seconds.get(test, 0) + seconds
+        if outcome == "rerun":
+            self.reruns.setdefault(test, message)
+            self.seconds[test] = 0
+        elif outcome in _OUTCOMES:  # a plugin may add others
+            self._count(test, outcome)
         if outcome == "failed":
             self.messages.setdefault(test, message)
 
@@ -54,8 +64,16 @@ class PytestLog:
         self.ranks |= other.ranks
         self.finished &= other.finished
         for test, outcome in other.outcomes.items():
-            self.add(test, outcome, other.messages.get(test, ""))
+            self._count(test, outcome)
             self.seconds[test] = max(self.seconds.get(test, 0), other.seconds[test])
+        for test, message in other.messages.items():
+            # torchrun stops the other ranks when one fails, and that one has the cause.
+            if self.messages.get(test, _CUT_OFF) == _CUT_OFF:
+                self.messages[test] = message
+        self.reruns = other.reruns | self.reruns
+
+    def _count(self, test: str, outcome: str) -> None:
+        self.outcomes[test] = max(self.outcomes.get(test, outcome), outcome, key=_OUTCOMES.index)
 
     def summary(self) -> PytestRun:
         counts = Counter(self.outcomes.values())
@@ -63,51 +81,71 @@ class PytestLog:
         return PytestRun(
             arguments=as_line(self.arguments),
             finished=self.finished,
-            **{outcome: counts[outcome] for outcome in _BEST_FIRST},
-            failures=tuple(
-                FailedTest(id=as_line(test), message=as_line(self.messages[test]))
-                for test in self.failed_tests[:_MOST_FAILURES]
-            ),
+            **{outcome: counts[outcome] for outcome in _OUTCOMES},
+            failures=self._first(self.messages, "failed"),
+            flaky=self._first(self.reruns, "passed"),
             slowest=tuple(SlowTest(id=as_line(test), seconds=round(s, 2)) for test, s in slowest),
         )
 
-
-def read_logs(folder: Path) -> list[PytestLog]:
-    """Oldest first. `testing/outcome_log.py` writes them."""
-    logs: list[PytestLog] = []
-    for log in filter(None, map(_read_log, sorted(folder.glob("*.jsonl")))):
-        last = logs[-1] if logs else None
-        is_ranked = last and None not in last.ranks | log.ranks
-        if last and is_ranked and last.arguments == log.arguments and not last.ranks & log.ranks:
-            last.add_rank(log)
-        else:
-            logs.append(log)
-    return logs
+    def _first(self, messages: dict[str, str], outcome: str) -> tuple[FailedTest, ...]:
+        tests = [test for test in messages if self.outcomes.get(test) == outcome][:_MOST_FAILURES]
+        return tuple(
+            FailedTest(id=as_line(each), message=as_line(messages[each])) for each in tests
+        )
 
 
-def _read_log(path: Path) -> PytestLog | None:
-    log = None
-    for line in path.read_bytes().splitlines():
+def log_files(folder: Path) -> set[Path]:
+    """`testing/outcome_log.py` writes them."""
+    return set(folder.glob("*.jsonl"))
+
+
+def read_logs(files: Iterable[Path]) -> list[PytestLog]:
+    """Oldest first."""
+    runs: list[PytestLog] = []
+    newest: dict[str, PytestLog] = {}
+    for log in filter(None, (_read_log(path, path.stat().st_size) for path in sorted(files))):
+        command = re.sub(r"\d+", "0", log.arguments)  # ranks may differ in --junitxml=$RANK.xml
+        run = newest.get(command)
+        if not run or None in run.ranks | log.ranks or run.ranks & log.ranks:
+            run = newest[command] = PytestLog(arguments=log.arguments, root=log.root)
+            runs.append(run)
+        run.add_rank(log)
+    return runs
+
+
+@cache
+def _read_log(path: Path, size: int) -> PytestLog | None:
+    """A log only grows, and a job asks for it several times. The result must not be changed."""
+    log, running = None, {}
+    for line in path.read_bytes()[:size].splitlines():
         with suppress(ValueError):  # pytest was killed in the middle of its last line
             entry = json.loads(line)
             if log is None:
-                log = PytestLog(arguments=entry["arguments"], ranks={entry["rank"]})
-            elif test := entry.get("test"):
-                log.add(test, entry["outcome"], entry["message"])
-                log.seconds[test] = log.seconds.get(test, 0) + entry["seconds"]
+                log = PytestLog(arguments=entry["arguments"], root=entry["root"], finished=False)
+                log.ranks.add(entry["rank"])
+            elif "test" in entry:
+                log.add(entry["test"], entry["outcome"], entry["message"], entry["seconds"])
+            elif "started" in entry:
+                running[entry["started"]] = _CUT_OFF
+            elif "ended" in entry:
+                running.pop(entry["ended"], None)
             else:
-                log.finished |= "finished" in entry
+                log.finished = entry["finished"]
+    if log and not log.finished:
+        for test, message in running.items():
+            log.add(test, "failed", message, 0)
     return log
 
 
 def durations_of(logs: Sequence[PytestLog]) -> Durations:
     """Of the tests that ran to their end, since the others say little about the next run."""
-    seconds = {
-        as_unicode(test): round(log.seconds[test], 3)
-        for log in logs
-        for test, outcome in log.outcomes.items()
-        if outcome in ("passed", "xfailed")
-    }
+    seconds: dict[str, float] = {}
+    for log in logs:
+        totals: dict[str, float] = defaultdict(float)
+        for test, outcome in log.outcomes.items():
+            if outcome in ("passed", "xfailed"):
+                totals[as_unicode(stable_id(test, log.root))] += log.seconds[test]
+        seconds |= {test: round(total, 3) for test, total in totals.items()}
     return Durations(seconds=seconds)
 
 
