@@ -11,6 +11,8 @@ PYPROJECT = nox.project.load_toml("pyproject.toml")
 PROGRAMS = Path(".programs").resolve()  # filled by scripts/install-programs
 RIGS = Path(".nox/rigs").resolve()
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
+# Many tests wait for a timeout, so one more worker than cores is quicker.
+IN_PARALLEL = ("--numprocesses=3", "--dist=loadfile")
 
 nox.options.reuse_venv = "yes"
 
@@ -42,8 +44,7 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The tests that need only Python. Arguments go to pytest."""
     install(session, "test")
-    # Many tests wait for a timeout, so one more worker than cores is quicker.
-    session.run("pytest", *(session.posargs or ["--numprocesses=3", "--dist=loadfile"]))
+    session.run("pytest", *(session.posargs or IN_PARALLEL))
 
 
 @nox.session(default=False)
@@ -51,7 +52,7 @@ def e2e(session: nox.Session) -> None:
     """The tests that drive act, podman, Slurm and more. Needs root and scripts/install-programs."""
     install(session, "test", "launchers")
     session.env["PATH"] = os.pathsep.join([os.environ["PATH"], str(PROGRAMS / "bin")])
-    session.run("pytest", "-m", "e2e", "--durations=10", *session.posargs)
+    session.run("pytest", "-m", "e2e", "--durations=10", *(session.posargs or IN_PARALLEL))
 
 
 def gpu_test_files() -> list[str]:
@@ -64,7 +65,7 @@ def build_rig(session: nox.Session, group: str) -> str:
     """Returns the rig's bin/, which has the torch of this dependency group."""
     (torch,) = nox.project.dependency_groups(PYPROJECT, group)
     version = torch.removeprefix("torch==")
-    session.run("python", "tests/rig/build.py", RIGS / version, version)
+    session.run_install("python", "tests/rig/build.py", RIGS / version, version)
     return str(RIGS / version / "bin")
 
 

@@ -38,7 +38,10 @@ def podman_env():
     configuration = CACHE / "containers.conf"
     env = {"CONTAINERS_CONF": str(configuration), "CCLMATRIX_ENGINE": "podman"}
     with FileLock(CACHE / "image.lock"):
-        configuration.write_text(_CONFIGURATION)
+        # Replaced in one step, because another worker's podman may be reading it.
+        draft = configuration.with_suffix(".new")
+        draft.write_text(_CONFIGURATION)
+        draft.replace(configuration)
         if subprocess.run(["podman", "image", "exists", IMAGE], env=os.environ | env).returncode:
             _import_image(os.environ | env)
     return env
