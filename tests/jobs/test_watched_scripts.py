@@ -1,15 +1,11 @@
 """Which diagnosis explains the failure of a watched job."""
 
 import json
-from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
 
 from cclmatrix.errors import CheckFailed
-from cclmatrix.jobs.process.shell import Shell
-from cclmatrix.jobs.process.supervisor import JobSupervisor
-from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.jobs.watched_scripts import run_watched
 from cclmatrix.matrix.plan import Script
 
@@ -25,10 +21,8 @@ def diagnosed(number):
 @pytest.mark.parametrize(
     ("second", "cause"), [("exit 2", "^exit status 2"), (diagnosed(2), r"^hang 2 \(exit status 1")]
 )
-def test_a_failure_gets_only_its_own_scripts_diagnosis(tmp_path, second, cause):
+def test_a_failure_gets_only_its_own_scripts_diagnosis(shell, second, cause):
     scripts = [Script(text=diagnosed(1), continue_on_error=True), Script(text=second)]
     job = SimpleNamespace(run=scripts, watch_timeout=None)
-    with closing(JobSupervisor(Secrets(), 60)) as supervisor:
-        shell = Shell(supervisor, root=tmp_path, env={}, scratch=tmp_path)
-        with pytest.raises(CheckFailed, match=cause):
-            run_watched(job, shell, tmp_path / "reports", WITHOUT_WATCH)
+    with pytest.raises(CheckFailed, match=cause):
+        run_watched(job, shell, shell.root / "reports", WITHOUT_WATCH)

@@ -16,6 +16,8 @@ from pathlib import Path
 from filelock import FileLock
 from support.wheel_index import WheelIndex
 
+from cclmatrix.atomic import write_atomically
+
 IMAGE = "localhost/cclmatrix-bare:test"
 IMAGE_PYTHON = "3.11"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cclmatrix-tests")
@@ -38,10 +40,7 @@ def podman_env():
     configuration = CACHE / "containers.conf"
     env = {"CONTAINERS_CONF": str(configuration), "CCLMATRIX_ENGINE": "podman"}
     with FileLock(CACHE / "image.lock"):
-        # Replaced in one step, because another worker's podman may be reading it.
-        draft = configuration.with_suffix(".new")
-        draft.write_text(_CONFIGURATION)
-        draft.replace(configuration)
+        write_atomically(configuration, _CONFIGURATION)  # another worker's podman may be reading it
         if subprocess.run(["podman", "image", "exists", IMAGE], env=os.environ | env).returncode:
             _import_image(os.environ | env)
     return env

@@ -104,6 +104,7 @@ class _Execution:
                 repeat(run_tests, self._context, shell, lock_writer)
             else:
                 run_tests(self._context.seed)
+        pytest_results.save_collected(self._context)
         pytest_results.report_empty_runs(self._context)
         if job.artifacts:
             with self._step("artifacts"):

@@ -58,12 +58,18 @@ class JobOutcome:
         return self.status == "cannot-run" and self.phase in ("machine", "python")
 
     @property
+    def flaky_titles(self) -> list[str]:
+        """What passed only on a retry: each script, and then the number of tests."""
+        titles = [script.title for script in self.lock.flaky]
+        if tests := len({test.id for run in self.lock.tests for test in run.flaky}):
+            titles.append(f"{tests} test{'s' * (tests > 1)}")
+        return titles
+
+    @property
     def headline(self) -> str:
         start = f"{self.job.id} {_VERBS[self.status]}"
         if self.ok:
-            tests = len({test.id for run in self.lock.tests for test in run.flaky})
-            names = [script.title for script in self.lock.flaky]
-            titles = ", ".join(names + [f"{tests} test{'s' * (tests > 1)}"] * bool(tests))
+            titles = ", ".join(self.flaky_titles)
             flaky = f", but is flaky: {titles} passed only on a retry" if titles else ""
             is_empty = self.lock.tests and not any(run.ran for run in self.lock.tests)
             empty = ", but pytest ran no test" if is_empty else ""

@@ -63,11 +63,7 @@ def collect_runs(context: RunContext) -> tuple[PytestRun, ...]:
 
 
 def report_empty_runs(context: RunContext) -> None:
-    """pytest exits 0 when it skips every test, as it does where it finds no GPU.
-
-    A shard leaves what `shard_check.py` needs to judge it together with the others.
-    """
-    _save_collected(context)
+    """pytest exits 0 when it skips every test, as it does where it finds no GPU."""
     runs = [log.summary() for log in read_logs(log_files(logs_folder(context)))]
     empty = [run for run in runs if not run.ran]
     if not context.job.shard:
@@ -78,8 +74,8 @@ def report_empty_runs(context: RunContext) -> None:
         (context.paths.output / EMPTY_SHARD_FILE).touch()
 
 
-def _save_collected(context: RunContext) -> None:
-    """The same file in every shard, unless they did not split the same tests."""
+def save_collected(context: RunContext) -> None:
+    """For `shard_check.py`: the same file in every shard, unless they split different tests."""
     if lists := sorted(logs_folder(context).glob("*.collected")):
         context.paths.reports.mkdir(exist_ok=True)
         (context.paths.reports / COLLECTED_FILE).write_bytes(

@@ -31,7 +31,7 @@ from cclmatrix.jobs.state.paths import remove_folder, state_folder
 from cclmatrix.jobs.state.results import mask_results, stage_junit, stage_results, why_not_writable
 from cclmatrix.jobs.state.secrets import Secrets
 from cclmatrix.jobs.state.source import describe_source
-from cclmatrix.matrix.plan import Job, Plan
+from cclmatrix.matrix.plan import Job, Plan, shards_by_target
 from cclmatrix.records import as_line
 from cclmatrix.report import console
 
@@ -110,7 +110,7 @@ class JobRunner:
             return None
         name = job.unsharded_id
         if name not in self._earlier_faults:
-            shards = [each for each in self.plan.jobs.values() if each.unsharded_id == name]
+            shards = shards_by_target(self.plan.jobs.values())[name]
             fault = fault_of_shards(shards, self._state)
             contexts = (make_context(self.plan, s.id, options, self._source) for s in shards)
             is_current = fault and not any(why_stale(self.plan, each) for each in contexts)
@@ -272,8 +272,7 @@ def run_group(name: str, jobs: Sequence[Job], runner: JobRunner) -> None:
             continue
         if outcome.ok:
             passed.append(job)
-            is_flaky = outcome.lock.flaky or any(run.flaky for run in outcome.lock.tests)
-            rows.append((job.id, "passed", "flaky" if is_flaky else ""))
+            rows.append((job.id, "passed", "flaky" if outcome.flaky_titles else ""))
         elif outcome.never_started:
             rows.append((job.id, "not run", outcome.failure or ""))
         elif job.allow_failure:

@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cclmatrix.jobs.state.paths import JobPaths
-from cclmatrix.matrix.plan import COLLECTED_FILE, EMPTY_SHARD_FILE, Job
+from cclmatrix.matrix.plan import COLLECTED_FILE, EMPTY_SHARD_FILE, Job, shards_by_target
 from cclmatrix.records import as_line
 
 
 def whole_targets(jobs: Sequence[Job]) -> list[list[Job]]:
     """The shards of each target that has all of them among `jobs`."""
-    targets: dict[tuple[str, int], list[Job]] = {}
-    for job in jobs:
-        if job.shard:
-            targets.setdefault((job.unsharded_id, job.shard.count), []).append(job)
-    return [shards for (_, count), shards in targets.items() if len(shards) == count]
+    targets = shards_by_target(jobs).values()
+    return [
+        shards for shards in targets if (first := shards[0].shard) and len(shards) == first.count
+    ]
 
 
 def fault_of_shards(shards: Sequence[Job], state: Path) -> str | None:

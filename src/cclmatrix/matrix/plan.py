@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -420,6 +420,15 @@ class Plan:
             hint = did_you_mean(job_id, self.jobs)
             raise BadInput(f"unknown job '{job_id}'.{hint} `cclmatrix list` shows them all.")
         return self.jobs[job_id]
+
+
+def shards_by_target(jobs: Iterable[Job]) -> dict[str, list[Job]]:
+    """The shards among `jobs`, by their id without a shard."""
+    targets: dict[str, list[Job]] = {}
+    for job in jobs:
+        if job.shard:
+            targets.setdefault(job.unsharded_id, []).append(job)
+    return targets
 
 
 def github_key(job_id: str) -> str:

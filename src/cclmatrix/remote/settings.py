@@ -138,3 +138,8 @@ def _config_files(env: Mapping[str, str], prefix: str) -> Iterator[Path]:
     yield Path(prefix, "pip.conf")
     if chosen:
         yield Path(chosen)
+
+
+def without_credentials(url: str) -> str:
+    """Still a usable address, unlike one whose login is masked."""
+    return re.sub(r"^(https?://)[^/]*@", r"\1", url)

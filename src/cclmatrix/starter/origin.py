@@ -12,6 +12,7 @@ from urllib.request import url2pathname
 
 from cclmatrix import git
 from cclmatrix.errors import BadInput
+from cclmatrix.remote.settings import without_credentials
 
 
 def installed_from(project: Path) -> str:
@@ -29,7 +30,7 @@ def installed_from(project: Path) -> str:
 
 def origin_of(record: dict[str, Any], project: Path) -> str:
     """`record` is an installer's direct_url.json (PEP 610)."""
-    url, fragments = _without_credentials(record["url"]), []
+    url, fragments = without_credentials(record["url"]), []
     path = Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
     if vcs := record.get("vcs_info"):
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
@@ -48,9 +49,5 @@ def _url_of_checkout(path: Path) -> str | None:
     commit, remote = git.head_commit(path), git.ask(path, "remote", "get-url", "origin") or ""
     # A runner has no SSH key.
     remote = re.sub(r"^(?:ssh://)?git@([^:/]+)[:/]", r"https://\1/", remote)
-    url = _without_credentials(remote) if remote.startswith("https://") else path.as_uri()
+    url = without_credentials(remote) if remote.startswith("https://") else path.as_uri()
     return f"git+{url}@{commit}" if commit else None
-
-
-def _without_credentials(url: str) -> str:
-    return re.sub(r"^(https?://)[^/]*@", r"\1", url)

@@ -7,7 +7,6 @@ import heapq
 import json
 import os
 import statistics
-import uuid
 import zlib
 from collections import Counter
 from collections.abc import Collection, Generator, Mapping
@@ -16,6 +15,7 @@ from typing import Any
 
 import pytest
 
+from cclmatrix.atomic import write_atomically
 from cclmatrix.ranks.job import DURATIONS_VARIABLE, KEPT_TESTS_FILE
 from cclmatrix.testing.stable_ids import stable_id
 
@@ -98,9 +98,7 @@ class ShardSelector:
         """For the check that all shards split the same tests. Ranks and workers write one file."""
         if self._logs:
             text = "".join(f"{each}\n" for each in sorted(ids)).encode(errors="replace")
-            unfinished = self._logs / f"{uuid.uuid4()}.part"
-            unfinished.write_bytes(text)
-            unfinished.replace(self._logs / f"{hashlib.sha256(text).hexdigest()}.collected")
+            write_atomically(self._logs / f"{hashlib.sha256(text).hexdigest()}.collected", text)
 
 
 def _id_for_split(item: pytest.Item) -> str:

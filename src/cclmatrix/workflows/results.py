@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from cclmatrix.matrix.conditions import implies
-from cclmatrix.matrix.plan import Condition, Job, RawJob, Workflow, github_key
+from cclmatrix.matrix.plan import Condition, Job, RawJob, Workflow, github_key, shards_by_target
 from cclmatrix.workflows.conditions import Formula, all_of, any_of, condition_expression
 from cclmatrix.workflows.shard_checks import shard_checks
 
@@ -36,7 +36,7 @@ class Results:
 
     def checks_of(self, jobs: Iterable[Job]) -> list[Job]:
         """The checks of the shards among `jobs`. Each counts as one more job of its stage."""
-        names = dict.fromkeys(job.unsharded_id for job in jobs if job.shard and not job.disabled)
+        names = shards_by_target(job for job in jobs if not job.disabled)
         return [self.shard_checks[name] for name in names]
 
     def shards_passed(self, check: Job) -> Formula:

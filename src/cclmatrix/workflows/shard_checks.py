@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from cclmatrix.matrix.plan import COLLECTED_FILE, EMPTY_SHARD_FILE, Job, Workflow
+from cclmatrix.matrix.plan import COLLECTED_FILE, EMPTY_SHARD_FILE, Job, Workflow, shards_by_target
 from cclmatrix.workflows.yamltext import Evaluated
 
 KEY_PREFIX = "cclmatrix-shards-"
@@ -16,10 +16,7 @@ KEY_PREFIX = "cclmatrix-shards-"
 
 def shard_checks(workflow: Workflow) -> dict[str, Job]:
     """By the id without a shard. Each has its shards' conditions, so it is due when they are."""
-    targets: dict[str, list[Job]] = {}
-    for job in workflow.jobs:
-        if job.shard and not job.disabled:
-            targets.setdefault(job.unsharded_id, []).append(job)
+    targets = shards_by_target(job for job in workflow.jobs if not job.disabled)
     return {
         name: replace(
             shards[0],

@@ -50,6 +50,12 @@ class Unavailable(CheckFailed):
         self.project = canonicalize_name(project)
 
 
+def write_constraints(versions: Mapping[str, str], path: Path) -> str:
+    """Return the file's URL, because pip and uv split their lists of files at spaces."""
+    path.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))
+    return path.as_uri()
+
+
 class Pip:
     def __init__(self, python: Interpreter, shell: Shell, retry: RetryPolicy) -> None:
         self.python = python

@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name
 
 from cclmatrix.jobs.install.uv_program import UvProgram, embedded_wheels
 from cclmatrix.matrix.plan import minor_release
+from cclmatrix.remote.settings import without_credentials
 
 _LISTED_PACKAGE = re.compile(r"^([\w.-]+)==(\S+).*\n(?: +#.*\n)*? +# from (.+)", re.MULTILINE)
 _LOCKED_PACKAGE = re.compile(r'name = "([\w.-]+)"\nversion = "([\w.+!-]+)"')
@@ -47,7 +48,7 @@ class InstallRequest:
         lines.append("[tool.uv.workspace]")  # or uv looks for the user's, in the folders above
         if self.own_index:
             # uv finds the login in `env`, which lists the same index.
-            url = json.dumps(re.sub("//[^/]*@", "//", self.own_index), ensure_ascii=False)
+            url = json.dumps(without_credentials(self.own_index), ensure_ascii=False)
             lines += ["[[tool.uv.index]]", 'name = "own"', f"url = {url}", "explicit = true"]
             lines += ["[tool.uv.sources]", *(f'{name} = {{index = "own"}}' for name in self.names)]
         path = folder / "request/pyproject.toml"

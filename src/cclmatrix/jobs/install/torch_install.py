@@ -15,7 +15,7 @@ from packaging.version import Version
 from cclmatrix.backends import MOST_SPECIFIC_FIRST, WHEEL_TAG
 from cclmatrix.errors import CclmatrixError, CheckFailed
 from cclmatrix.jobs.install.interpreter import Package, TorchBuild
-from cclmatrix.jobs.install.pip import Approval, Pip, Unavailable
+from cclmatrix.jobs.install.pip import Approval, Pip, Unavailable, write_constraints
 from cclmatrix.jobs.state.secrets import without_logins
 from cclmatrix.matrix.plan import DEFAULT_INDEX, Job, Torch, minor_release
 from cclmatrix.remote.wheels import PYTORCH_INDEX, is_nightly, why_outdated
@@ -176,8 +176,7 @@ def constrain(versions: Mapping[str, str], path: Path, pip: Pip, *, builds_too: 
     """Pin `versions` for every later install: ours, the scripts' and those of isolated builds."""
     if not versions:
         return
-    path.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))
-    address = path.as_uri()  # these lists are split at spaces
+    address = write_constraints(versions, path)
     for setting in ("constraint", "build-constraint") if builds_too else ("constraint",):
         pip.add_for_all_steps(setting, address)
         for_uv = f"UV_{setting.upper().replace('-', '_')}"

@@ -18,7 +18,7 @@ from cclmatrix.errors import CheckFailed
 from cclmatrix.jobs.install.cache import PackageCache
 from cclmatrix.jobs.install.downloads import network_fault
 from cclmatrix.jobs.install.interpreter import Interpreter
-from cclmatrix.jobs.install.pip import Approval, Pip
+from cclmatrix.jobs.install.pip import Approval, Pip, write_constraints
 from cclmatrix.jobs.install.resolution import InstallRequest, ResolvedWheel, resolve
 from cclmatrix.jobs.install.tool import find_uv
 from cclmatrix.jobs.install.uv_program import UvFailed, UvProgram, embedded_wheels
@@ -137,9 +137,8 @@ class Uv(Pip):
         self, env: Mapping[str, str], versions: Mapping[str, str]
     ) -> dict[str, str]:
         """For a dependency that has no wheel, and is built against torch."""
-        path = self.shell.scratch / "build-constraints.txt"
-        path.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))
-        constraints = [*env.get("UV_BUILD_CONSTRAINT", "").split(), path.as_uri()]
+        address = write_constraints(versions, self.shell.scratch / "build-constraints.txt")
+        constraints = [*env.get("UV_BUILD_CONSTRAINT", "").split(), address]
         return {**env, "UV_BUILD_CONSTRAINT": " ".join(constraints)}
 
     def _take_from_cache(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -29,14 +29,15 @@ _COPY_SECONDS = 3600
 
 def check_folder_caches(context: RunContext) -> None:
     for cache in (cache for cache in context.job.folder_caches if cache.key_files):
+        files = _key_files(cache, context)
         for pattern in cache.key_files:
-            if not _files_of(pattern, context):
+            if not files[pattern]:
                 console.warn(f"`key-files`: '{pattern}' matches no file, so it renews nothing")
         is_outside = cache.path.startswith(("~", "/")) and not Path(cache.path).is_relative_to(
             context.root
         )
         if not (console.on_github() or (context.wants_container and is_outside)):
-            _renew_if_outdated(cache, _key(cache, context), context)
+            _renew_if_outdated(cache, _key(files), context)
 
 
 @contextmanager
@@ -47,7 +48,7 @@ def kept_between_containers(context: RunContext) -> Iterator[None]:
         folder = context.root / Path(cache.path).expanduser()
         if not _is_mounted(folder):
             copies = context.paths.private / "folders" / _short_hash(cache.path)
-            copy = copies / _short_hash(_key(cache, context))
+            copy = copies / _short_hash(_key(_key_files(cache, context)))
             kept.append((cache, folder, copy))
             if copy.exists():
                 _copy(copy, folder)
@@ -64,12 +65,16 @@ def kept_between_containers(context: RunContext) -> Iterator[None]:
                 console.warn(f"{cache.path} is not saved for the next run: {error}")
 
 
-def _files_of(pattern: str, context: RunContext) -> list[Path]:
-    return [path for _, path in matches(pattern, context.root, context.paths.state)]
+def _key_files(cache: FolderCache, context: RunContext) -> dict[str, list[Path]]:
+    """By the pattern that matches them."""
+    return {
+        pattern: [path for _, path in matches(pattern, context.root, context.paths.state)]
+        for pattern in cache.key_files
+    }
 
 
-def _key(cache: FolderCache, context: RunContext) -> str:
-    return digest_of_files([path for each in cache.key_files for path in _files_of(each, context)])
+def _key(files: Mapping[str, list[Path]]) -> str:
+    return digest_of_files(path for paths in files.values() for path in paths)
 
 
 def _short_hash(value: object) -> str:

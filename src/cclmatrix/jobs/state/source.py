@@ -15,6 +15,7 @@ from cclmatrix import git
 from cclmatrix.gha.event_file import event_value
 from cclmatrix.jobs.state.lock import Source
 from cclmatrix.records import as_line
+from cclmatrix.remote.settings import without_credentials
 from cclmatrix.report import console
 
 _LARGEST_FILE_READ = 64 * 1024 * 1024
@@ -113,7 +114,7 @@ def _remote_url(root: Path) -> str:
     if not remotes:
         return ""
     url = git.ask(root, "remote", "get-url", "--", "origin" if "origin" in remotes else remotes[0])
-    return as_line(re.sub(r"^(https?://)[^/]*@", r"\1", url or ""))
+    return as_line(without_credentials(url or ""))
 
 
 def _with_github_facts(here: Source) -> Source:
